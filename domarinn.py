@@ -97,7 +97,7 @@ import time
 from array import array
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Coroutine, Generator, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeVar
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
@@ -122,6 +122,21 @@ if TYPE_CHECKING:
     import ssl
     from concurrent.futures import ThreadPoolExecutor
     from decimal import Decimal
+    from functools import cached_property
+else:
+
+    class cached_property:
+        """As in functools, but without the lock that makes it several times slower before Python 3.12."""
+
+        def __init__(self, compute):
+            self.compute, self.name = compute, compute.__name__
+
+        def __get__(self, instance, _owner=None):
+            if instance is None:
+                return self
+            value = instance.__dict__[self.name] = self.compute(instance)
+            return value
+
 
 __version__ = "0.1.0"
 __all__ = ["CaseResult", "Error", "Run", "SuiteCase", "UsageError", "cases", "create_app", "load_run", "main", "run"]
@@ -636,7 +651,6 @@ YAML_WORDS = {
 YAML_NUMBER = re.compile(
     r"(?P<whole>[-+]?[0-9]{1,4000})|(?P<based>0o[0-7]{1,999}|0x[0-9a-fA-F]{1,999})"
     r"|(?P<real>[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?)"
-    r"|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
 )
 YAML_FORMS = {"!raw": "$raw", "!file": "$file", "!expr": "$expr"}
 YAML_CORE = "tag:yaml.org,2002:"
@@ -654,20 +668,57 @@ def bare_scalar(text: str) -> Any:
         return text
     if number.lastgroup in ("whole", "based"):
         return Bare(int(text, 10 if number.lastgroup == "whole" else 0), text)
-    return Bare(float(text if number.lastgroup else text.replace(".", "")), text)
+    return bare_float(text)
+
+
+def bare_float(text: str) -> Bare:
+    """JSON has no infinity, so what overflows stays text: 12e4567 is far more likely a hash than a number."""
+    return Bare(float(text) if math.isfinite(float(text)) else text, text)
+
+
+class PythonYaml(yaml.SafeLoader):
+    """Without libyaml, PyYAML stops at a tab, or at a "?" inside brackets. This reads them as libyaml does."""
+
+    def peek_in_plain(self, index: int = 0) -> str:
+        char = self.buffer[self.pointer + index]
+        return {"?": "x", "\t": " "}.get(char, char)
+
+    def scan_plain(self) -> Any:
+        vars(self)["peek"] = self.peek_in_plain
+        try:
+            return super().scan_plain()
+        finally:
+            del vars(self)["peek"]
+
+    def scan_to_next_token(self) -> None:
+        scanner: Any = super()
+        scanner.scan_to_next_token()
+        while scanner.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
+            scanner.forward()
+            scanner.scan_to_next_token()
+
+
+# YAML 1.1 breaks lines at these three, so they pass through the parser as private-use characters.
+OLD_LINE_BREAKS, THEIR_DISGUISE = "\x85\u2028\u2029", "\U0010fff0\U0010fff1\U0010fff2"
 
 
 class YamlReader:
     """Builds values from the parser's events, because PyYAML's own constructor reads YAML 1.1 and forgets lines."""
 
     def __init__(self, text: str, file: str) -> None:
-        self.file = file
-        self.next: Callable[[], Any] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text).get_event
+        self.file, self.disguised = file, any(char in text for char in OLD_LINE_BREAKS)
+        if self.disguised:
+            text = text.translate(str.maketrans(OLD_LINE_BREAKS, THEIR_DISGUISE))
+        self.next: Callable[[], Any] = getattr(yaml, "CSafeLoader", PythonYaml)(text).get_event
         self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.size = self.aliased = self.deepest = 0
 
     def place(self, event: Any) -> Place:
         return (self.file, event.start_mark.line + 1)
+
+    def text(self, event: Any) -> str:
+        text: str = event.value
+        return text.translate(str.maketrans(THEIR_DISGUISE, OLD_LINE_BREAKS)) if self.disguised else text
 
     def refuse(self, event: Any, message: str) -> NoReturn:
         raise Invalid(Problem(message, place=self.place(event)))
@@ -715,7 +766,7 @@ class YamlReader:
         if type(event) is yaml.ScalarEvent:
             self.size += 1 + len(event.value) // 64
             typed = (not event.style and tag in (None, "!raw")) or tag in YAML_TYPED
-            value = bare_scalar(event.value) if typed else event.value
+            value = bare_scalar(self.text(event)) if typed else self.text(event)
         else:
             self.size += 1
             self.reach(event, depth + 1)
@@ -737,6 +788,8 @@ class YamlReader:
             name, value = self.key(event, depth), self.value(self.next(), depth)
             if name == "<<" and not getattr(event, "style", None):
                 merged += [(event, part) for part in (value if isinstance(value, list) else [value])]
+            elif value is None and start.flow_style:
+                self.refuse(event, f"{quoted(name)} has no value (inside braces, quote a value that holds a comma)")
             elif name in found:
                 self.refuse(event, f'the key "{name}" is repeated (first at {place_text(found.places[name])})')
             else:
@@ -751,7 +804,7 @@ class YamlReader:
 
     def key(self, event: Any, depth: int) -> str:
         if type(event) is yaml.ScalarEvent and event.anchor is None:
-            return str(event.value)
+            return self.text(event)
         name = self.value(event, depth)
         if not isinstance(name, (str, Bare)):
             self.refuse(event, 'a key must be text (quote a value that starts with "{{")')
@@ -776,6 +829,9 @@ def parse_yaml(text: str, file: str) -> Any:
         context = f" {error.context} from line {begun}" if begun != line else ""
         advice = next(advice for sign, advice in YAML_ADVICE if sign in str(error.problem))
         raise Invalid(Problem(f"not valid YAML: {error.problem}{context} ({advice})", place=(file, line))) from None
+    except (ValueError, OverflowError):  # PyYAML's own scanner, at an escape such as \UFFFFFFFF
+        line = text.count("\n", 0, max(text.find("\\U"), 0)) + 1
+        raise Invalid(Problem(f"not valid YAML: a bad escape ({YAML_ADVICE[0][1]})", place=(file, line))) from None
     except yaml.YAMLError:
         control = re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
         line = text.count("\n", 0, control.start()) + 1 if control else 0
@@ -811,15 +867,16 @@ def opened(path: Path, limit: int) -> Iterator[IO[str]]:
             refuse_file(path, f"is larger than the limit of {limit // MB} MB (split it)")
         with path.open(encoding="utf-8-sig", newline="") as file:
             yield file
-    except UnicodeDecodeError:
-        refuse_file(path, NOT_UTF8)
+    except UnicodeDecodeError as error:
+        nearby = error.object[max(error.start - 30, 0) : error.start + 10]
+        refuse_file(path, f"{NOT_UTF8}; the first bad byte is in {clip(ascii(nearby)[1:])}")
     except OSError as error:
         refuse_file(path, f"cannot be read: {error.strerror}")
 
 
 def checked_text(text: str, path: Path) -> str:
     if "\0" in text:  # UTF-16 without a mark decodes as UTF-8, into nonsense
-        refuse_file(path, NOT_UTF8)
+        refuse_file(path, f"holds a zero byte, so it {NOT_UTF8}")
     return text
 
 
@@ -847,9 +904,7 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> Json:
     return found
 
 
-TYPED_JSON = json.JSONDecoder(
-    object_pairs_hook=unique_keys, parse_constant=refuse_constant, parse_float=lambda text: Bare(float(text), text)
-)
+TYPED_JSON = json.JSONDecoder(object_pairs_hook=unique_keys, parse_constant=refuse_constant, parse_float=bare_float)
 
 
 def parse_json_at(text: str, file: str, line: int = 1, decoder: json.JSONDecoder = TYPED_JSON) -> Any:
@@ -899,7 +954,9 @@ class Folder:
         return path
 
     def _inside(self, name: str) -> Path:
-        if "\0" in name or os.path.isabs(name) or ".." in Path(name).parts:
+        if name != printable(name):
+            raise Invalid(f"no such file {quoted(name)} (the name holds a control character)")
+        if os.path.isabs(name) or ".." in Path(name).parts:
             raise Invalid(f"{quoted(name)} leads outside the suite's folder (move the file into it)")
         path = self.root / name
         real = Path(os.path.realpath(path))
@@ -912,12 +969,15 @@ class Folder:
 
     def _data(self, name: str) -> Any:
         path = self.path(name)
+        if path.suffix.lower() in (".jsonl", ".ndjson"):
+            lines = enumerate(read_lines(path), 1)
+            return [parse_json_at(line, shown_path(path), number) for number, line in lines if not line.isspace()]
         return STRUCTURED_FILES.get(path.suffix.lower(), read_yaml)(path)
 
     def _matches(self, pattern: str) -> list[str]:
         import glob
 
-        found = [str(self.root / pattern)]
+        found = [str(self.root / (pattern := printable(pattern)))]
         if not os.path.isfile(found[0]):
             found = glob.glob(os.path.join(glob.escape(str(self.root)), pattern), recursive=True)
         names = {Path(os.path.relpath(path, self.root)).as_posix() for path in found if os.path.isfile(path)}
@@ -998,48 +1058,76 @@ def csv_dialect(path: Path, head: list[str]) -> Json:
         return {"delimiter": usual}
     delimiter = max((usual, *DELIMITERS), key=header.count)
     for other in DELIMITERS if delimiter not in header and rows else ():
-        if other != usual and all(other in row for row in rows):
+        if other not in (usual, ",") and all(other in row for row in rows):
             message = f"the header has one column, but every row holds a {DELIMITERS[other]}"
             refuse_file(path, f"{message} ({TITLE_ADVICE}; else quote those cells)", 1)
     padded = delimiter in header and header.count(delimiter + " ") == header.count(delimiter)
     return {"delimiter": delimiter, "skipinitialspace": padded}
 
 
-def csv_records(path: Path) -> Iterator[tuple[int, list[str]]]:
+def csv_records(path: Path) -> Iterator[tuple[int, list[str], str]]:
+    """Each record's first line, its cells, and what stands between them."""
     lines = read_lines(path)
     head = list(itertools.islice(lines, 6))
     if head and re.fullmatch(r"sep=.\s*", head[0]):  # Excel's hint says what the header shows anyway
         head[0] = "\n"
     csv.field_size_limit(MAX_FILE_BYTES)
     reader = csv.reader(itertools.chain(head, lines), strict=True, **csv_dialect(path, head))
-    line = 1
+    line, delimiter = 1, reader.dialect.delimiter
     try:
         for cells in reader:
+            if delimiter == "\t" and reader.line_num > line and any(holds_rows(cell, len(cells)) for cell in cells):
+                raise csv.Error("it runs on over the rows below")
             if any(map(str.strip, cells)):
-                yield line, cells
+                yield line, cells, delimiter
             line = reader.line_num + 1
     except csv.Error as error:
         refuse_file(path, f'a quote in this row is not closed properly: {error} (write "" for a quote in a cell)', line)
 
 
+def holds_rows(cell: str, width: int) -> bool:
+    """Many TSV files use no quoting, so two stray quotes can make one cell of several rows."""
+    return "\n\t" not in cell and 0 < cell.count("\t") == cell.count("\n") * (width - 1)
+
+
+def checked_rows(file: str, records: Iterable[tuple[Any, ...]], read: Callable[..., Any]) -> Iterator[Row]:
+    """Read each record, which starts with its line. The bad ones are raised together, after the good ones."""
+    problems: list[Problem] = []
+    for record in records:
+        try:
+            row = read(*record)
+        except Invalid as invalid:
+            problems += invalid.under("", (file, record[0]))
+            if len(problems) > MAX_PROBLEMS:
+                break
+        else:
+            yield (file, record[0]), row
+    if problems:
+        raise Invalid(*problems)
+
+
 def csv_rows(path: Path) -> Iterator[Row]:
-    file, records = shown_path(path), csv_records(path)
-    top, typed = next(records, (0, []))
+    records = csv_records(path)
+    top, typed, _ = next(records, (0, [], ""))
     header = [name.strip() for name in typed]
     for name, count in Counter(filter(None, header)).items():
         if count > 1:
             refuse_file(path, f'the column "{name}" is in the header twice (rename one)', top)
-    for number, (line, cells) in enumerate(records):
+
+    def read(line: int, cells: list[str], delimiter: str) -> Json:
         if len(cells) != len(header):
-            advice = "quote a cell that holds a comma" if len(cells) > len(header) else "give every row every cell"
-            advice += f"; {TITLE_ADVICE}" * (number == 0)
-            refuse_file(path, f"{plural(len(cells), 'cell')}, but the header has {len(header)} ({advice})", line)
+            quote_it = f"quote a cell that holds a {DELIMITERS[delimiter]}"
+            advice = quote_it if len(cells) > len(header) else "give every row every cell"
+            advice += f"; {TITLE_ADVICE}" * (line <= top + 2)
+            raise Invalid(f"{plural(len(cells), 'cell')}, but the header has {len(header)} ({advice})")
         if cells == typed and len(header) > 1:
-            refuse_file(path, "the header is repeated here (delete this row)", line)
+            raise Invalid("the header is repeated here (delete this row)")
         row = dict(zip(header, cells))
         if row.pop("", None) is not None:
             check_unnamed(path, header, cells, line)
-        yield (file, line), row
+        return row
+
+    return checked_rows(shown_path(path), records, read)
 
 
 def check_unnamed(path: Path, header: list[str], cells: list[str], line: int) -> None:
@@ -1050,10 +1138,8 @@ def check_unnamed(path: Path, header: list[str], cells: list[str], line: int) ->
 
 
 def jsonl_rows(path: Path) -> Iterator[Row]:
-    file = shown_path(path)
-    for number, line in enumerate(read_lines(path), 1):
-        if not line.isspace():
-            yield (file, number), parse_json_at(line, file, number)
+    file, lines = shown_path(path), (record for record in enumerate(read_lines(path), 1) if not record[1].isspace())
+    return checked_rows(file, lines, lambda number, line: parse_json_at(line, file, number))
 
 
 JSON_BRACKET = r'[^"{}\[\]]*(?:"[^"\\]*(?:\\.[^"\\]*)*"[^"{}\[\]]*)*([{}\[\]])'
@@ -1116,15 +1202,46 @@ def table_rows(path: Path) -> Iterator[Row]:
 # ======================================================================================================================
 
 
+MAX_NUMBER_BITS = 13_000  # Python prints at most 4,300 digits
+TOO_LONG_NUMBER = "a template may produce a number of at most 3,900 digits"
+WIDE_FORMAT = r"[%:][^\s\d%:]{0,3}(?:\d*\.)?(\d{8,})"
+
+
 def within_size(size: float) -> None:
     if size > MAX_RENDERED_CHARS:
         raise OverLimit(f"a template may produce at most {MAX_RENDERED_CHARS:,} characters or items")
+
+
+def bulk(value: Any) -> int:
+    return sum(len(leaf) + 1 if isinstance(leaf, str) else 1 for leaf in leaves(value))
+
+
+def check_widths(text: Any, arguments: Any) -> None:
+    """A width may be written in the format, or be one of its arguments."""
+    if isinstance(text, str):
+        passed = filter(is_number, leaves(arguments)) if re.search(r"%[^\s%]{0,4}\*|:[^{}]*\{", text) else ()
+        within_size(max(map(abs, (0, *passed, *map(float, re.findall(WIDE_FORMAT, text))))))
+
+
+def formatting(format: Callable[..., str], text: Any, *arguments: Any, **named: Any) -> str:
+    check_widths(text, [arguments, named])
+    return format(*arguments, **named)
+
+
+def sized(split: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(items: Any, count: int, fill_with: Any = None) -> Any:
+        within_size(count * bulk(fill_with))
+        return split(items, count, fill_with)
+
+    return checked
 
 
 def template_data(value: Any) -> Any:
     """What an expression gave, as JSON data. A lazy filter's result becomes a list, so that it is false when empty."""
     if isinstance(value, str):
         return str(value)
+    if isinstance(value, int) and value.bit_length() > MAX_NUMBER_BITS:
+        raise OverLimit(TOO_LONG_NUMBER)
     if value is None or isinstance(value, (int, float)):
         return value
     if type(value) is jinja2.Undefined:  # an `if` with no `else`
@@ -1166,10 +1283,17 @@ def replaced(text: Any, old: Any, new: Any, count: int = -1) -> str:
 def padding(pad: Callable[..., str]) -> Callable[..., str]:
     def checked(text: Any, *arguments: Any, **named: Any) -> str:
         text = printed(text)
-        within_size(max(filter(is_number, (0, *arguments, *named.values()))) * (text.count("\n") + 1))
+        widths = [len(item) if isinstance(item, str) else item or 0 for item in (0, *arguments, *named.values())]
+        within_size(max(widths) * (text.count("\n") + text.count("\t") + 1))
         return pad(text, *arguments, **named)
 
     return checked
+
+
+@jinja2.pass_environment
+def wordwrap(environment: jinja2.Environment, text: Any, width: int = 79, *arguments: Any, **named: Any) -> str:
+    within_size(len(printed(text)) / max(width, 1) * bulk([arguments, named]))
+    return jinja2.filters.do_wordwrap(environment, printed(text), width, *arguments, **named)
 
 
 def regex_search(text: Any, pattern: str) -> str:
@@ -1220,13 +1344,23 @@ def randint(lo: int, hi: int, seed: Any) -> int:
     return lo + seeded(seed) % (hi - lo + 1)
 
 
-FUNCTIONS: Json = {"now": now, "uuid": uuid, "rand": rand, "randint": randint}
+def short_range(*arguments: int) -> range:
+    if len(range(*arguments)[:100_001]) > 100_000:
+        raise OverLimit("a range may have at most 100,000 items")
+    return range(*arguments)
+
+
+FUNCTIONS: Json = {"range": short_range, "now": now, "uuid": uuid, "rand": rand, "randint": randint}
 FILTERS: Json = {
     "string": printed,
     "join": join_filter,
     "replace": replaced,
     "center": padding(jinja2.filters.do_center),
     "indent": padding(jinja2.filters.do_indent),
+    "wordwrap": wordwrap,
+    "batch": sized(jinja2.filters.do_batch),
+    "slice": sized(jinja2.filters.sync_do_slice),
+    "format": lambda text, *rest, **named: formatting(partial(jinja2.filters.do_format, text), text, *rest, **named),
     "tojson": to_json,
     **dict.fromkeys(("to_json", "json_encode"), partial(to_json, separators=(",", ":"))),
     **dict.fromkeys(("from_json", "json_decode"), lambda text: parse_json(printed(text))),
@@ -1321,7 +1455,7 @@ class Inserted(str):
 class Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**", "+", "%"})
     DATA = frozenset({dict, list, str, int, float, bool, type(None)})
-    WIDE_FORMAT = r"[%:][^\s\d%:]{0,3}(?:\d*\.)?(\d{8,})"
+    concat = staticmethod(joined)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         """Data has keys and no attributes: a missing `x.items` is undefined, not a method that counts as true."""
@@ -1335,15 +1469,16 @@ class Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
             return self.undefined(obj=obj, name=argument)
 
     def call_binop(self, context: jinja2.runtime.Context, operator: str, left: Any, right: Any) -> Any:
-        sizes = [len(side) for side in (left, right) if isinstance(side, (str, list, tuple))]
+        sizes = [bulk(side) - isinstance(side, str) for side in (left, right) if isinstance(side, (str, list, tuple))]
         counts = [side for side in (left, right) if isinstance(side, int)]
         if operator == "%":
-            self.check_format(left)
+            check_widths(left, right)
         elif sizes:
             within_size(sum(sizes) * (counts[0] if counts and operator == "*" else 1))
         elif len(counts) == 2 and operator != "+":
             bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
-            within_size(bits * 100)  # long arithmetic is far slower than copying, and cannot be interrupted
+            if bits > 2 * MAX_NUMBER_BITS and abs(left) > 1:  # long arithmetic cannot be interrupted
+                raise OverLimit(TOO_LONG_NUMBER)
         return super().call_binop(context, operator, left, right)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
@@ -1353,12 +1488,8 @@ class Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
             if attribute in ("replace", "join"):
                 return partial(replaced, obj) if attribute == "replace" else partial(joined, separator=obj)
             if attribute.startswith("format"):
-                self.check_format(obj)
+                return partial(formatting, super().getattr(obj, attribute), obj)
         return super().getattr(obj, attribute)
-
-    def check_format(self, text: Any) -> None:
-        for width in re.findall(self.WIDE_FORMAT, text) if isinstance(text, str) else ():
-            within_size(float(width))
 
 
 @functools.cache
@@ -1451,13 +1582,13 @@ def parse_template(source: str, mode: str) -> nodes.Template:
 
 
 @lru_cache(maxsize=2048)
-def compile_template(source: str, mode: str, trusted: bool) -> Compiled:
+def compile_template(source: str, mode: str, outside: bool) -> Compiled:
     jinja = sandbox()
     # Jinja rewrites line ends, so a carriage return passes through it as some other white space.
     spare = next((char for char in "\x1c\x1d\x1e\x1f" if char not in source), "\r") if mode != "expression" else "\r"
     rewriter = Rewriter(mode, spare)
     try:
-        if not trusted and "{#" in source and any(token[1] == "comment_begin" for token in jinja.lex(source)):
+        if outside and "{#" in source and any(token[1] == "comment_begin" for token in jinja.lex(source)):
             raise RenderError('"{#" starts a template comment, which would drop text')
         tree = rewriter.visit(parse_template(source.replace("\r", spare), mode))
         template = jinja.from_string(tree.set_environment(jinja))
@@ -1472,7 +1603,7 @@ def compile_template(source: str, mode: str, trusted: bool) -> Compiled:
 
 
 def compiled(template: Template) -> Compiled:
-    return compile_template(template.source, template.mode, template.trusted)
+    return compile_template(template.source, template.mode, template.outside)
 
 
 def url_part(before: str, value: str) -> str:
@@ -1525,7 +1656,7 @@ def render(value: Any, scope: Json, env: EnvReader = live_env) -> Any:
 
 
 def templates_in(value: Any) -> list[Template]:
-    return [leaf for leaf in leaves(value) if type(leaf) is Template]
+    return [] if isinstance(value, (str, int)) else [leaf for leaf in leaves(value) if type(leaf) is Template]
 
 
 def var_scope(variables: Json) -> Json:
@@ -1897,6 +2028,7 @@ def read_scalar(value: Any, _source: Source | None = None) -> str:
 
 
 SCALAR: Json = {"type": ["string", "number", "boolean"]}
+A_LIST = 'a list (write [a, b], or start each item with "- ")'
 FROM_ENV: Json = {"type": "string", "pattern": r"\$\{env:"}
 TEXT = shape(SCALAR)(read_scalar)
 
@@ -1960,7 +2092,7 @@ def read_each(container: Any, members: Iterable[tuple[Any, Any]], read: Any, sou
 def list_of(item: Shape, *, filled: bool = False) -> Shape:
     def read(value: Any, source: Source) -> tuple[Any, ...]:
         if not isinstance(value, list):
-            raise expected('a list (write [a, b], or start each item with "- ")', value)
+            raise expected(A_LIST, value)
         if filled and not value:
             raise Invalid("must not be empty")
         return tuple(read_each(value, enumerate(value), item.read, source))
@@ -2010,6 +2142,7 @@ class Record:
 
     KEYS: ClassVar[dict[str, Key]] = {}
     NEEDED: ClassVar[frozenset[str]] = frozenset()
+    ATTRIBUTES: ClassVar[frozenset[str]] = frozenset()
     place: Place | None = None
 
     def __init_subclass__(cls) -> None:
@@ -2017,6 +2150,7 @@ class Record:
         inherited = {name: found for base in cls.__bases__ for name, found in getattr(base, "KEYS", {}).items()}
         cls.KEYS = {**inherited, **{name.rstrip("_"): found._replace(attribute=name) for name, found in own.items()}}
         cls.NEEDED = frozenset(name for name, found in cls.KEYS.items() if found.default is REQUIRED)
+        cls.ATTRIBUTES = frozenset(found.attribute for found in cls.KEYS.values())
         for name, found in own.items():
             setattr(cls, name, found.default)
 
@@ -2028,7 +2162,7 @@ class Record:
 
     def given(self) -> Json:
         """The keys that were written, by attribute."""
-        return {name: value for name, value in vars(self).items() if name.rstrip("_") in self.KEYS}
+        return {name: value for name, value in vars(self).items() if name in self.ATTRIBUTES}
 
     def changed(self: R, **values: Any) -> R:
         return type(self)(**{**self.given(), "place": self.place, **values})
@@ -2040,8 +2174,9 @@ class Record:
     def read(cls: type[R], data: Any, source: Source) -> R:
         if not isinstance(data, dict):
             raise expected(f"a map with keys such as {', '.join(sorted(cls.NEEDED) or list(cls.KEYS)[:3])}", data)
-        record, problems = cls(place=getattr(data, "place", None)), []
+        record, problems = object.__new__(cls), []
         values = vars(record)
+        values["place"] = getattr(data, "place", None)
         for name, value in data.items():
             found = cls.KEYS.get(name)
             if found is None:
@@ -2108,17 +2243,17 @@ def tagged(name: str, table: Mapping[str, type[Record]]) -> Shape:
 
 def as_data(value: Any) -> Any:
     """Something from the suite as plain JSON, with names standing for credentials."""
+    return value if type(value) is str else map_leaves(leaf_as_data, value)
 
-    def leaf_data(leaf: Any) -> Any:
-        if isinstance(leaf, Record):
-            return {name.rstrip("_"): as_data(item) for name, item in leaf.given().items()}
-        if isinstance(leaf, Template):
-            return {"$expr": leaf_data(leaf.source)} if leaf.mode == "expression" else leaf_data(leaf.source)
-        if isinstance(leaf, Schema):
-            return leaf.document
-        return leaf.shown if isinstance(leaf, Filled) else unbare(leaf)
 
-    return value if type(value) is str else map_leaves(leaf_data, value)
+def leaf_as_data(leaf: Any) -> Any:
+    if isinstance(leaf, Record):
+        return {name.rstrip("_"): as_data(item) for name, item in leaf.given().items()}
+    if isinstance(leaf, Template):
+        return {"$expr": as_data(leaf.source)} if leaf.mode == "expression" else as_data(leaf.source)
+    if isinstance(leaf, Schema):
+        return leaf.document
+    return leaf.shown if isinstance(leaf, Filled) else unbare(leaf)
 
 
 # ======================================================================================================================
@@ -2480,7 +2615,23 @@ def EXPECT_FAIL(value: Any, source: Source) -> Any:
     return True if word in ("true", "yes", "y", "on", "1", "1.0") else read_scalar(value)
 
 
-ASSERTS = list_of(tagged("Assertion", ASSERTIONS))
+ANY_ASSERTION = tagged("Assertion", ASSERTIONS)
+PLAIN_ASSERTIONS: dict[tuple[Any, ...], AssertionSpec] = {}
+
+
+def read_assertion(value: Any, source: Source) -> AssertionSpec:
+    """Rows of a table tend to repeat their assertions, so a plain type and text is read once, and shared."""
+    kind, text = (value.get("type"), value.get("value")) if isinstance(value, dict) and len(value) == 2 else (0, 0)
+    plain_pair = type(kind) is type(text) is str and "{" not in str(text) and kind != "jinja"
+    found = PLAIN_ASSERTIONS.get((kind, text)) if plain_pair else None
+    if found is None:
+        found = ANY_ASSERTION.read(value, source)
+        if plain_pair and not found.needs and len(PLAIN_ASSERTIONS) < 1024:
+            PLAIN_ASSERTIONS[kind, text] = found
+    return found
+
+
+ASSERTS = list_of(ANY_ASSERTION._replace(read=read_assertion))
 
 
 class Defaults(Record):
@@ -3362,10 +3513,13 @@ class Spool:
         if len(self.recent) == self.BATCH:
             import pickle
 
-            self.file = self.file or tempfile.TemporaryFile()  # noqa: SIM115
-            self.starts.append(self.file.seek(0, os.SEEK_END))
-            pickle.dump(self.recent, self.file, pickle.HIGHEST_PROTOCOL)
-            self.recent = []
+            # With no room on disk, or with this module loaded under no importable name, the tests stay in memory.
+            with contextlib.suppress(OSError, pickle.PicklingError):
+                self.file = self.file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                start, packed = self.file.seek(0, os.SEEK_END), pickle.dumps(self.recent, pickle.HIGHEST_PROTOCOL)
+                if self.file.write(packed) == len(packed):
+                    self.starts.append(start)
+                    self.recent = []
 
     def __len__(self) -> int:
         return len(self.starts) * self.BATCH + len(self.recent)
@@ -3439,6 +3593,14 @@ def test_from_cells(row: dict[str, str]) -> Json:
     return test
 
 
+def pointing_to_data(problem: Problem) -> Problem:
+    """A key that is nothing like a test's is usually a field of a plain row."""
+    if problem.path or not re.match(r'unknown key ".*" \(known: ', problem.message):
+        return problem
+    advice = "(put it under `vars`; to use plain rows as they come, write `- data: file://…`)"
+    return problem._replace(message=f"{problem.message.partition('(known: ')[0]}{advice}")
+
+
 def generated_tests(text: str) -> list[Any]:
     try:
         document = parse_json(text, TYPED_JSON)
@@ -3476,7 +3638,7 @@ class TestLoader:
     def load(self) -> Spool:
         entries, source = self.suite.spec.tests, self.suite.source
         if not isinstance(entries, list):
-            self.problems += expected("a list", entries).under("tests", place_of(self.suite.document, "tests"))
+            self.problems += expected(A_LIST, entries).under("tests", place_of(self.suite.document, "tests"))
             entries = []
         self._check_asserts("defaults", self.defaults.assert_, self.defaults.place)
         for position, entry in enumerate(entries):
@@ -3525,7 +3687,7 @@ class TestLoader:
                 spec = TestSpec.read(test_from_cells(row) if from_cells else row, source)
                 self._add_spec(spec, f"{stem}/{position}", place, source)
             except Invalid as invalid:
-                self._note(invalid, "", place)
+                self._note(Invalid(*map(pointing_to_data, invalid.problems)), "", place)
 
     def _not_empty(self, rows: Iterable[Row], origin: str) -> Iterator[Row]:
         row = None
@@ -3592,6 +3754,11 @@ class TestLoader:
                 step = "only_providers" if name in spec.only_providers else "skip_providers"
                 raise Invalid(Problem(f'unknown provider "{name}"{suggestion(name, self.suite.providers)}', step))
         self._check_asserts("", spec.assert_, spec.place)
+        for name, value in spec.vars.items():
+            if is_file_reference(value) and os.path.isfile(self.suite.folder.root / value.removeprefix(FILE_PREFIX)):
+                self.suite.warn(
+                    f'the var "{name}" is the text {quoted(value)} (for the content, use !file)', "file var"
+                )
 
     def _check_asserts(self, step: str, asserts: Sequence[AssertionSpec], place: Place | None) -> None:
         for assertion in asserts:
@@ -3809,7 +3976,8 @@ class Task(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self) -> None:
+    def __init__(self, on_lull: Callable[[], None]) -> None:
+        self.on_lull = on_lull  # called when nothing has happened for a moment
         self.ready: deque[Task] = deque()
         self.timers: list[tuple[float, int, Event]] = []
         self.idlers: list[Event] = []
@@ -3883,9 +4051,11 @@ class Scheduler:
         return work is not None
 
     def _wait(self) -> None:
-        seconds = min(self.timers[0][0] - time.monotonic(), 0.2) if self.timers else 0.2
-        with contextlib.suppress(queue.Empty):
+        seconds = min(self.timers[0][0] - time.monotonic(), 0.02) if self.timers else 0.02
+        try:
             self.settle(*self.finished.get(timeout=max(seconds, 0)))
+        except queue.Empty:
+            self.on_lull()
 
     def _step(self, task: Task) -> None:
         self.rank = task.rank
@@ -3936,7 +4106,8 @@ CREATE TABLE IF NOT EXISTS entries (
     empty_reason TEXT, script TEXT, reply TEXT NOT NULL, request TEXT NOT NULL
 );
 """
-ADD_ENTRY = "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"  # the first write wins
+ADD_ENTRIES = "INSERT OR IGNORE INTO entries VALUES "  # the first write wins
+ENTRY_VALUES = "(?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 
 def check_format(found: Any, known: int, what: str) -> None:
@@ -4018,8 +4189,12 @@ def cache_folder(suite_folder: Path, given: str | os.PathLike[str] | None) -> Pa
 class Cache:
     """With `warn`, trouble with the file costs only the caching, never the run. Without it, trouble is an error."""
 
+    BATCH, PATIENCE = 100, 0.02  # entries and seconds; older SQLite binds at most 999 values to a statement
+
     def __init__(self, folder: Path, warn: Warnings | None = None, *, create: bool = True) -> None:
         self.path, self.warn, self.writable = folder / CACHE_FILE, warn, True
+        self.pending: dict[str, Entry] = {}
+        self.flushed = 0.0
         if create and not os.path.exists(self.path):
             make_state_folder(folder, "set --cache-dir or DOMARINN_CACHE_DIR, or pass --no-cache")
         self.database = self._open(self.path if create or os.path.exists(self.path) else ":memory:")
@@ -4075,11 +4250,20 @@ class Cache:
 
     def get(self, key: str) -> Entry | None:
         rows = self.query("SELECT * FROM entries WHERE key = ?", key)
-        return Entry._make(rows[0]) if rows else None
+        return Entry._make(rows[0]) if rows else self.pending.get(key)
 
     def put(self, entry: Entry) -> None:
-        if self.writable:
-            self.query(ADD_ENTRY, *entry)
+        """Answers that arrive in a rush share one commit, which costs more than all else that a case does."""
+        self.pending.setdefault(entry.key, entry)
+        if len(self.pending) == self.BATCH or time.monotonic() > self.flushed + self.PATIENCE:
+            self.flush()
+
+    def flush(self) -> None:
+        if self.pending and self.writable:
+            rows = ", ".join([ENTRY_VALUES] * len(self.pending))
+            self.query(ADD_ENTRIES + rows, *itertools.chain.from_iterable(self.pending.values()))
+            self.flushed = time.monotonic()
+        self.pending.clear()
 
     def drop(self, key: str) -> None:
         if self.writable:
@@ -4102,7 +4286,7 @@ class Cache:
     def import_file(self, path: Path) -> tuple[int, int]:
         """All or nothing. Gives the number of entries read, and of those that were new."""
         count, before = 0, self.database.total_changes
-        self.query("BEGIN IMMEDIATE")
+        self.query("BEGIN IMMEDIATE")  # closing the database without a commit rolls it back
         for number, line in enumerate(read_lines(path), 1):
             try:
                 if not line.isspace():
@@ -4110,10 +4294,12 @@ class Cache:
                     count += 1
             except Invalid as invalid:
                 raise Invalid(*invalid.under("", (shown_path(path), number))) from None
+        self.flush()
         self.query("COMMIT")
         return count, self.database.total_changes - before
 
     def close(self) -> None:
+        self.flush()
         self.database.close()
 
 
@@ -4450,7 +4636,7 @@ class Caller:
     def __init__(self, suite: Suite, policy: Policy, transport: Transport, cache: Cache | None) -> None:
         self.runner, self.warn = suite.spec.runner, suite.warn
         self.policy, self.transport, self.cache = policy, transport, cache
-        self.scheduler = Scheduler()
+        self.scheduler = Scheduler(cache.flush if cache else lambda: None)
         self.shared: SharedTier | None = None
         limit = policy.concurrency or self.runner.concurrency
         network = Gate(self.scheduler, limit or NETWORK_CONCURRENCY)
@@ -5170,7 +5356,7 @@ def default_headers(*, with_credentials: bool) -> dict[str, str]:
 
 
 def token_count(value: Any) -> int | None:
-    return int(value) if is_count(value) and value <= 2**53 else None
+    return int(value) if type(value) in (int, float) and 0 <= value <= 2**53 else None
 
 
 def text_or_none(value: Any) -> str | None:
@@ -5372,10 +5558,13 @@ class ChatModel(Model):
 
 def read_usage(*counts: Any) -> Json | None:
     """The counts in the order of USAGE_FIELDS. Missing usage is unknown, not zero."""
-    given, produced, *cached = map(token_count, counts)
+    given, produced = token_count(counts[0]), token_count(counts[1])
     if given is None or produced is None:
         return None
-    return {"input_tokens": given, "output_tokens": produced, **{n: c for n, c in zip(USAGE_FIELDS[2:], cached) if c}}
+    usage: Json = {"input_tokens": given, "output_tokens": produced}
+    if any(counts[2:]):
+        usage.update((name, count) for name, count in zip(USAGE_FIELDS[2:], map(token_count, counts[2:])) if count)
+    return usage
 
 
 def joined_parts(content: Any, *kinds: str) -> str:
@@ -5451,7 +5640,8 @@ class OpenAI(ChatModel):
         if prompt is None or output is None:
             return None
         details = usage.get("prompt_tokens_details")
-        read, written = (token_count(dig(details, name)) or 0 for name in ("cached_tokens", "cache_write_tokens"))
+        read = token_count(dig(details, "cached_tokens")) or 0
+        written = token_count(dig(details, "cache_write_tokens")) or 0
         # The prompt count includes the cache's, and some servers count thinking only in the total.
         output = max(output, (token_count(usage.get("total_tokens")) or 0) - prompt)
         return read_usage(max(prompt - read - written, 0), output, read, written)
@@ -5723,8 +5913,7 @@ class Assertion(AssertionSpec):
 
     @cached_property
     def dynamic(self) -> Json:
-        values = vars(self)
-        return {name: values[name] for name in self.rendered_keys if name in values and templates_in(values[name])}
+        return {name: value for name, value in vars(self).items() if name in self.rendered_keys and templates_in(value)}
 
     def bound(self, ask: Ask, where: str) -> Assertion:
         """This assertion with its values rendered for one case."""
@@ -5737,14 +5926,11 @@ class Assertion(AssertionSpec):
 
     @cached_property
     def criteria(self) -> Json:
-        common = ("type", "weight", "negate", "metric")
-        given = {name: value for name, value in self.given().items() if name not in common}
-        shown = {name: value.source if type(value) is Template else as_data(value) for name, value in given.items()}
-        return {**shown, "negate": True} if self.negated else shown
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return digest([self.kind, self.weight, self.metric, self.criteria])
+        shown: Json = {"negate": True} if self.negated else {}
+        for name, value in self.given().items():
+            if name not in ("type", "weight", "negate", "metric"):
+                shown[name] = value.source if type(value) is Template else as_data(value)
+        return shown
 
     def found(self, holds: bool, fact: str, text: str, at: int = 0) -> Outcome:
         """Quote the text only where the assertion fails."""
@@ -5763,6 +5949,8 @@ class Suspect(str):
 
 
 def read_literal_text(value: Any, source: Source) -> Any:
+    if type(value) is str and "{{" not in value:
+        return value
     raw = False
     if is_form(value, "$expr"):
         return read_value(value, source)
@@ -5795,21 +5983,18 @@ def wanted_text(value: Any, step: str = "value") -> str:
     return printed(value)
 
 
-class LiteralCheck(Assertion):
-    @cached_property
-    def suspects(self) -> list[str]:
-        texts = [leaf for leaf in leaves([vars(self).get("value"), vars(self).get("values")]) if type(leaf) is Suspect]
-        return [name for text in texts for name in re.findall(r"\{\{[-+]?[\s(]*(\w+)(?s:.*?)\}\}", text)]
-
-    def unrendered_names(self) -> Collection[str]:
-        return self.suspects
+def suspect_names(text: Any) -> list[str]:
+    return re.findall(r"\{\{[-+]?[\s(]*(\w+)(?s:.*?)\}\}", text) if type(text) is Suspect else []
 
 
-class OneLiteral(LiteralCheck):
+class OneLiteral(Assertion):
     value: Any = key(LITERAL_TEXT, "literal text; !expr takes it from the vars", REQUIRED)
 
     def check_values(self) -> None:
         wanted_text(self.value)
+
+    def unrendered_names(self) -> Collection[str]:
+        return suspect_names(self.value)
 
 
 @assertion("contains", "icontains")
@@ -5843,7 +6028,7 @@ class Regex(OneLiteral):
 
 
 @assertion("contains-any", "icontains-any", "contains-all", "icontains-all")
-class ContainsSeveral(LiteralCheck):
+class ContainsSeveral(Assertion):
     values: Any = key(LITERAL_TEXTS, "literal texts; !expr takes them from the vars", REQUIRED)
 
     def check_values(self) -> None:
@@ -5851,6 +6036,9 @@ class ContainsSeveral(LiteralCheck):
             raise Invalid(Problem(f"expected a list that is not empty, got {quoted(self.values)}", "values"))
         for value in self.values:
             wanted_text(value, "values")
+
+    def unrendered_names(self) -> Collection[str]:
+        return [name for value in leaves(self.values) for name in suspect_names(value)]
 
     def judge(self, subject: Subject) -> Outcome:
         fold = str.casefold if self.kind.startswith("i") else str
@@ -6597,19 +6785,19 @@ class Evaluator:
 
     def _inputs(self, ask: Ask, checks: Sequence[Assertion]) -> Json:
         test, provider = ask.cell.test, ask.cell.provider
-        parts = [self.rules, str(test.threshold), str(bool(test.expect_fail))]
+        rules: list[Any] = [self.rules, test.threshold, bool(test.expect_fail)]
         for check in checks:
-            parts.append(check.fingerprint)
+            rules += check.kind, check.weight, check.metric, check.criteria
             if check.reads_vars or check.transform:
-                parts.append(digest(ask.vars))
+                rules.append(ask.vars)
             if isinstance(check, Graded):
-                parts.append(digest(check.context(self.suite)))
+                rules.append(check.context(self.suite))
         return {
             "vars": ask.vars,
             "prompt": ask.prompt,
             "prompt_digest": digest([ask.prompt, self.tools, ask.vars if provider.reads_vars else None]),
             "provider_digest": self._provider_digest(provider, ask),
-            "assert_digest": sha256(" ".join(parts))[:16],
+            "assert_digest": digest(rules),
         }
 
     def _kept(self, case: Json, ask: Ask) -> Json | None:
@@ -9794,7 +9982,7 @@ class Archive:
 
     def add_entry(self, entry: Entry) -> bool:
         with self._transaction(write=True) as database:
-            return bool(database.execute(ADD_ENTRY, entry).rowcount)
+            return bool(database.execute(ADD_ENTRIES + ENTRY_VALUES, entry).rowcount)
 
 
 class LocalHistory(Archive):
@@ -11132,9 +11320,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a console that is not UTF-8 shows "?"
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job keeps what finished
-    gc.freeze()  # what was imported lives to the end, so the collector need not walk it again
     try:
         return dispatch(sys.argv[1:] if argv is None else argv)
     except Error as error:
@@ -11154,11 +11339,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def exit_with_main() -> NoReturn:
+    """The command line as a whole process."""
+    gc.freeze()  # what was imported lives to the end, and a run makes few cycles, so the collector can rest
+    gc.set_threshold(20_000)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job keeps what finished
     code = main()
     if code == INTERRUPTED:  # a worker that is stuck in a name lookup would hold up the exit
         with contextlib.suppress(OSError):
             sys.stdout.flush()
         os._exit(code)
+    gc.freeze()
     sys.exit(code)
 
 
