@@ -15,14 +15,16 @@ import sys
 import tempfile
 from pathlib import Path
 
+import commands
 import compare
 import jinja2
 import peers
+import scale
 import yaml
 from measure import HERE, Bench, remove
 from stub import Stub
 
-GROUPS = {"compare": compare}
+GROUPS = {"compare": compare, "scale": scale, "commands": commands}
 
 
 def parse_arguments():

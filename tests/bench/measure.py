@@ -1,5 +1,6 @@
 """Times whole processes in turns, and refuses a time for work that was not done."""
 
+import contextlib
 import json
 import os
 import py_compile
@@ -86,7 +87,7 @@ class Bench:
 
     def __init__(self, settings, scratch, stub, peers):
         self.settings, self.scratch, self.stub, self.peers = settings, scratch, stub, peers
-        self.failures = 0
+        self.failures, self.cleanup = 0, contextlib.ExitStack()
         module = shutil.copy(settings.module, self.folder("module") / "domarinn.py")  # safe from edits during a run
         py_compile.compile(module)
         self.domarinn = [sys.executable, module]

@@ -49,7 +49,8 @@ def enlist(scratch, isolated):
             options = {"cwd": scratch, "env": environment(scratch, PROMPTFOO_ENV), "capture_output": True, "text": True}
             done = subprocess.run([find(name), "--version"], **options)
             if done.returncode:
-                skipped[name] = f"`{program} --version` failed: {' '.join(done.stderr.split())[:200]}"
+                words = re.sub(r"\x1b\[\d+m", "", done.stderr).split()
+                skipped[name] = f"`{program} --version` failed: {' '.join(words)[:200]}"
             else:
                 versions[name] = done.stdout.split()[-1]
     return versions, skipped
