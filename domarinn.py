@@ -1739,6 +1739,23 @@ SCHEMA_ARGUMENTS: dict[str, Callable[[Any], bool]] = {
 ONLY_2020 = {"prefixItems", "dependentRequired", "dependentSchemas", "minContains", "maxContains"}
 ONLY_2020 |= {"unevaluatedItems", "unevaluatedProperties"}
 ONLY_DRAFT7 = {"additionalItems", "dependencies"}
+COMBINATIONS = frozenset({"$ref", "allOf", "anyOf", "oneOf", "not", "if"})
+SCALAR_TYPES = {type(None): None, bool: True, int: 1, float: 0.5, str: ""}  # each with a value that stands for it
+
+
+def settled_types(rules: Json) -> set[type]:
+    """The scalar types whose every value fits, so that most fields of most objects need no closer look."""
+    if not COMBINATIONS.isdisjoint(rules) or "const" in rules or "enum" in rules:
+        return set()
+    allowed = rules.get("type", list(JSON_TYPES))
+    bounded = [SCHEMA_BOUNDS[keyword][0] for keyword in rules if keyword in SCHEMA_BOUNDS]
+    return {
+        kind for kind, sample in SCALAR_TYPES.items() if is_of_type(sample, allowed) and not is_of_type(sample, bounded)
+    }
+
+
+def is_of_type(value: Any, names: str | list[str]) -> bool:
+    return JSON_TYPES[names](value) if isinstance(names, str) else any(JSON_TYPES[name](value) for name in names)
 
 
 class Mismatch(Exception):
@@ -1757,6 +1774,7 @@ class Schema:
             raise Invalid(f'$schema "{dialect}" is not supported (use draft 2020-12 or draft 7)')
         self.resources: Json = {"": document}
         self.rules: dict[int, Json] = {}  # by id(): the keywords that apply, with $ref resolved
+        self.settled: dict[int, set[type]] = {}  # by id(), as they are needed
         self.references: list[tuple[Json, str]] = []
         self._index(document, "", "#")
         for rules, base in self.references:  # resolving one may add more
@@ -1849,12 +1867,17 @@ class Schema:
             return set()
         rules = self.rules[id(node)]
         self._check_value(rules, value)
-        seen = self._check_combinations(rules, value)
+        seen = set() if COMBINATIONS.isdisjoint(rules) else self._check_combinations(rules, value)
         if isinstance(value, dict):
             self._check_object(rules, value, seen)
         elif isinstance(value, list):
             self._check_array(rules, value, seen)
         return seen
+
+    def _is_settled(self, node: Any, value: Any) -> bool:
+        if id(node) not in self.settled:
+            self.settled[id(node)] = settled_types(self.rules[id(node)]) if isinstance(node, dict) else set()
+        return type(value) in self.settled[id(node)]
 
     def _attempt(self, node: Any, value: Any) -> set[Any] | None:
         try:
@@ -1875,9 +1898,8 @@ class Schema:
     def _check_value(rules: Json, value: Any) -> None:
         for keyword, argument in rules.items():
             if keyword == "type":
-                names = [argument] if isinstance(argument, str) else argument
-                if not any(JSON_TYPES[name](value) for name in names):
-                    raise Mismatch(f"{quoted(value)} is not of type {' or '.join(names)}")
+                if not is_of_type(value, argument):
+                    raise Mismatch(f"{quoted(value)} is not of type {' or '.join(leaves(argument))}")
             elif keyword in ("const", "enum"):
                 if json_identity(value) not in map(json_identity, argument if keyword == "enum" else [argument]):
                     raise Mismatch(f"{quoted(value)} is not {'one of ' * (keyword == 'enum')}{quoted(argument)}")
@@ -1907,7 +1929,9 @@ class Schema:
         own: set[str] = set()
         self._check_required(rules.get("required", ()), value)
         for name, node in rules.get("properties", {}).items():
-            if name in value:
+            if name in value and self._is_settled(node, value[name]):
+                own.add(name)
+            elif name in value:
                 self._check_members(node, value, (name,), own)
         for pattern, node in rules.get("patternProperties", {}).items():
             self._check_members(node, value, filter(re.compile(pattern).search, value), own)
@@ -2899,12 +2923,17 @@ def fallback_problems(providers: Sequence[ProviderSpec], warn: Warnings) -> Iter
         yield Problem("none forms cases: each is fallback_only or for embeddings", "providers", providers[0].place)
 
 
+def repository_of(folder: Path) -> Path | None:
+    return next((above for above in (folder, *folder.parents) if os.path.exists(above / ".git")), None)
+
+
 class Suite:
     """A suite as loaded. Its `problems` are raised together with those of its tests."""
 
     def __init__(self, path: str | os.PathLike[str], *, keyless: bool = False) -> None:
         self.path = suite_file(path)
         self.folder = Folder(self.path.parent)
+        self.repository = repository_of(self.folder.root)
         self.warn = Warnings()
         self.source = Source(self.folder, self.warn, keyless=keyless)
         self.document = compose(self.path, self.source)
@@ -2925,10 +2954,6 @@ class Suite:
         yield from repeated_names("prompts", self.spec.prompts)
         yield from repeated_names("tools", self.spec.tools, "name")
         yield from fallback_problems(self.spec.providers, self.warn)
-
-    @cached_property
-    def repository(self) -> Path | None:
-        return next((folder for folder in (self.folder.root / "_").parents if (folder / ".git").exists()), None)
 
     def identity(self) -> Json:
         """What groups this suite's runs. The path is the same in every checkout of a repository."""
@@ -4284,19 +4309,20 @@ class Cache:
         return removed
 
     def import_file(self, path: Path) -> tuple[int, int]:
-        """All or nothing. Gives the number of entries read, and of those that were new."""
-        count, before = 0, self.database.total_changes
+        """All or nothing. Gives the number of entries read, and of those that were new or different.
+
+        The file wins over what is here, so that a replay gives what was recorded and reviewed.
+        """
+        count = changed = 0
         self.query("BEGIN IMMEDIATE")  # closing the database without a commit rolls it back
-        for number, line in enumerate(read_lines(path), 1):
-            try:
-                if not line.isspace():
-                    self.put(Entry.parse(line))
-                    count += 1
-            except Invalid as invalid:
-                raise Invalid(*invalid.under("", (shown_path(path), number))) from None
-        self.flush()
+        lines = (record for record in enumerate(read_lines(path), 1) if not record[1].isspace())
+        for _, entry in checked_rows(shown_path(path), lines, lambda _, line: Entry.parse(line)):
+            count += 1
+            if self.get(entry.key) != entry:
+                self.query(f"REPLACE INTO entries VALUES {ENTRY_VALUES}", *entry)
+                changed += 1
         self.query("COMMIT")
-        return count, self.database.total_changes - before
+        return count, changed
 
     def close(self) -> None:
         self.flush()
@@ -7209,6 +7235,7 @@ def result_schema() -> Json:
         **dict.fromkeys(("config_digest", "tests_digest"), "string null"),
         "finished_at": nullable(STAMP),
         "stopped": {"enum": [None, "interrupted", "max_cost"]},
+        "cache_bypassed": "boolean",
         "planned": COUNT,
         "labels": {"type": "object", "additionalProperties": {"type": "string"}},
         "git": nullable(object_schema({}, {"branch": "string null", "commit": "string null", "dirty": "boolean null"})),
@@ -7238,6 +7265,7 @@ BLANK_HEADER: Json = {
     **dict.fromkeys(("run_id", "project", "suite", "suite_path", "description", "note", "started_at", "finished_at")),
     "complete": False,
     "stopped": None,
+    "cache_bypassed": False,
     "planned": 0,
     **dict.fromkeys(("config_digest", "tests_digest", "git", "ci", "origin")),
     "labels": {},
@@ -7276,6 +7304,8 @@ class Run:
         header = {name: document.get(name, blank) for name, blank in BLANK_HEADER.items()}
         header["filters"] = {name: header["filters"].get(name, blank) for name, blank in Selection()._asdict().items()}
         cases, tally = [{**BLANK_CASE, "index": n, **case} for n, case in enumerate(document["cases"])], Tally()
+        if len(cases) < header["planned"] and header["complete"]:  # `view --failed` writes only some of them
+            header |= {"complete": False, "verdict": {"exit_code": MISTAKE, "reason": "some cases were left out"}}
         for case in cases:
             case["index"] = int(case["index"])
             tally.add(case)
@@ -7299,6 +7329,9 @@ class Run:
     def reason(self) -> str:
         """Why the exit code is what it is."""
         return str(self.header["verdict"]["reason"])
+
+    def set_verdict(self, exit_code: int, reason: str) -> None:
+        self.header["verdict"] = {"exit_code": exit_code, "reason": reason}
 
     @property
     def summary(self) -> Json:
@@ -7880,10 +7913,21 @@ def gate_verdict(run: Run, bar: Bar) -> tuple[int, str]:
     return (RED, f"{plural(red, 'case')} failed") if red else (GREEN, "no case failed")
 
 
+def diff_verdict(base: Run, head: Run) -> tuple[int, str]:
+    counts = (head.comparison or {})["counts"]
+    if counts["regression"]:
+        return RED, plural(counts["regression"], "regression")
+    for unfinished in (run for run in (base, head) if not run.header["complete"]):
+        return MISTAKE, f"the run {unfinished.run_id} is not complete, so it cannot show that nothing regressed"
+    if counts["added"] == head.summary["total"]:
+        return MISTAKE, "the runs have no case in common, so nothing was compared"
+    return GREEN, "no regressions"
+
+
 def conclude(writer: RunWriter, stopped: str | None, baseline: Run | None, bar: Bar) -> Run:
     run = writer.close(stopped)
     run.comparison = compare(baseline, run) if baseline and stopped != "interrupted" else None
-    run.header["verdict"] = dict(zip(("exit_code", "reason"), gate_verdict(run, bar)))
+    run.set_verdict(*gate_verdict(run, bar))
     writer.conclude(run)
     return run
 
@@ -8143,6 +8187,7 @@ class Plan:
             **({} if self.options.no_provenance else provenance(suite)),
             description=suite.spec.description,
             note=self.options.note,
+            cache_bypassed=self.options.no_cache or self.options.no_grader_cache,
             planned=self.needs.cases,
             config_digest=digest(snapshot),
             tests_digest=self.grid.tests_digest() if selection.shard else None,
@@ -8201,7 +8246,7 @@ def share_after_run(run: Run, options: Options) -> None:
     except Error as error:
         say(f"{'warning' if options.allow_share_failure else 'error'}: {error}")
         if not options.allow_share_failure:  # the stored verdict stays that of the cases, for when it is sent again
-            run.header["verdict"] = {"exit_code": BROKEN, "reason": f"the upload failed; otherwise, {run.reason}"}
+            run.set_verdict(BROKEN, f"the upload failed; otherwise, {run.reason}")
 
 
 def execute(options: Options) -> Run:
@@ -8348,6 +8393,7 @@ def merge(runs: Sequence[Run], against: str | None, bar: Bar, server_url: str | 
         "filters": {**first["filters"], "shard": None},
         "started_at": min(run.header["started_at"] for run in runs),
     }
+    header["cache_bypassed"] = any(run.header["cache_bypassed"] for run in runs)
     writer = RunWriter(header, snapshot)
     for case in heapq.merge(*(run.records() for run in runs), key=operator.itemgetter("index")):
         writer.add(case)
@@ -8359,7 +8405,7 @@ def merge(runs: Sequence[Run], against: str | None, bar: Bar, server_url: str | 
 # ======================================================================================================================
 
 
-def replay_gap(case: Json, stored: Collection[str]) -> str | None:
+def replay_gap(case: Json, stored: Mapping[str, float], bypassed: bool) -> str | None:
     """Why --cache-only could not give this case's verdict again, and what to set."""
     if case["answered_by_provider_id"]:
         return "a fallback answered, and none is tried in a replay (record it when the provider itself answers)"
@@ -8371,8 +8417,12 @@ def replay_gap(case: Json, stored: Collection[str]) -> str | None:
         return "its program has no cache_salt, so it is not cached (set cache_salt on the provider)"
     if case["cache_key"] and case["cache_key"] not in stored and case["empty_reason"]:
         return f"its empty answer ({case['empty_reason']}) was not stored (set cache.store_empty_outputs: always)"
+    if bypassed and used_keys(case):
+        return "the run went around the cache (run again without --no-cache and --no-grader-cache)"
     if not all(key in stored for key in used_keys(case)):
-        return "an answer is not in this cache (run again without --no-cache; a reply that holds a key is never stored)"
+        return "an answer is not in this cache (name the suite's folder; a reply that holds a key is never stored)"
+    if case["cache_key"] and stored[case["cache_key"]] != case["latency_ms"]:  # each live answer has its own
+        return "the cache holds another answer than the one that this run saw (run again, and export that run)"
     return None
 
 
@@ -8383,12 +8433,13 @@ def used_keys(case: Json) -> list[str]:
     ]
 
 
-def keys_for_replay(run: Run, stored: Collection[str]) -> tuple[list[str], list[str]]:
+def keys_for_replay(run: Run, cache: Cache) -> tuple[list[str], list[str]]:
     """The keys to export, and the problems that a replay would meet."""
+    stored = dict(cache.query("SELECT key, latency_ms FROM entries"))
     keys, problems = set[str](), [] if run.header["complete"] else [f"the run {run.run_id} is not complete"]
     for case in run.records():
         keys.update(used_keys(case))
-        if gap := replay_gap(case, stored):
+        if gap := replay_gap(case, stored, run.header["cache_bypassed"]):
             problems.append(f"{clip(cell_name(case['cell']))} cannot be replayed: {gap}")
     return sorted(key for key in keys if key in stored), problems
 
@@ -8608,7 +8659,8 @@ def run_tables(run: Run) -> list[Table]:
 
 def comparison_tables(comparison: Json) -> list[Table]:
     rows = [[column_name(column), *pair_cells(column)] for column in comparison["columns"]]
-    return [Table("Against the baseline", ("against the baseline", *PAIR_HEADER), rows)] * (len(rows) > 1)
+    moved = len(rows) > 1 and any(column["better"] or column["worse"] for column in comparison["columns"])
+    return [Table("Against the baseline", ("since the baseline", *PAIR_HEADER), rows)] if moved else []
 
 
 def counts_text(summary: Json) -> str:
@@ -8659,7 +8711,7 @@ def comparison_facts(comparison: Json) -> list[str]:
     )
     changed = [plural(counts["regression"], "regression"), plural(counts["fix"], "fix", "fixes")]
     changed += [f"{counts[kind]:,} {kind}" for kind in (*CHANGE_KINDS[2:], "unchanged") if counts[kind]]
-    facts = [f"against {clip(comparison['base'])}: {', '.join(changed)}"]
+    facts = [f"{', '.join(changed)} against the run {clip(comparison['base'])}"]
     if pair:
         difference, interval, _, _, p = pair_cells(pair)
         noise = "unlikely to be noise" if pair["p_value"] < 0.05 else "this could be noise"
@@ -9019,11 +9071,18 @@ def titled(title: str, items: Iterable[str]) -> list[str]:
     return [f"#### {title}", *listed] if listed else []
 
 
+def markdown_title(run: Run) -> str:
+    return f"### {'✅' if run.ok else '❌'} {code_span(run_title(run.header))}: {markdown_sentence(run.reason)}"
+
+
 def write_markdown(run: Run, out: IO[str], view: View) -> None:
     comparison, tables = run.comparison, run_tables(run)
-    title = f"### {'✅' if run.ok else '❌'} {code_span(run_title(run.header))}: {markdown_sentence(run.reason)}"
     facts = [counts_text(run.summary), *(comparison_facts(comparison) if comparison else ()), *run_facts(run)]
-    blocks = [title, *(f"- {markdown_sentence(fact)}" for fact in facts), f"- run {code_span(run.run_id)}"]
+    blocks = [
+        markdown_title(run),
+        *(f"- {markdown_sentence(fact)}" for fact in facts),
+        f"- run {code_span(run.run_id)}",
+    ]
     blocks += map(markdown_table, tables[:1] + (comparison_tables(comparison) if comparison else []))
     blocks += titled("Changes", markdown_changes(comparison, view) if comparison else ())
     write_capped(out, [*blocks, *titled("Failures", markdown_failures(run)), *map(markdown_table, tables[1:])])
@@ -9031,10 +9090,9 @@ def write_markdown(run: Run, out: IO[str], view: View) -> None:
 
 def write_diff_markdown(run: Run, out: IO[str], view: View) -> None:
     comparison = run.comparison or {}
-    title = f"### {'❌' if comparison['counts']['regression'] else '✅'} {code_span(run_title(run.header))}"
     facts = [f"- {markdown_sentence(fact)}" for fact in comparison_facts(comparison)]
     tables = map(markdown_table, comparison_tables(comparison))
-    write_capped(out, [title, *facts, *tables, *titled("Changes", markdown_changes(comparison, view))])
+    write_capped(out, [markdown_title(run), *facts, *tables, *titled("Changes", markdown_changes(comparison, view))])
 
 
 def spreadsheet_cell(value: Any) -> Any:
@@ -9099,7 +9157,8 @@ button { cursor: pointer; }
 .control[aria-pressed=true] { background: var(--ink); color: var(--card); border-color: var(--ink); }
 :focus-visible { outline: 2px solid var(--accent); outline-offset: -2px; }
 .row { display: flex; flex-wrap: wrap; gap: 8px 12px; align-items: center; }
-.dim { color: var(--dim); }
+.dim { color: var(--dim); font-weight: 400; }
+h2 .dim, summary .dim { margin-left: 6px; }
 .small { font-size: 12px; }
 .card { background: var(--card); border: 1px solid var(--line); border-radius: 12px; padding: 18px 20px; }
 .card { margin-top: 16px; overflow-x: auto; }
@@ -10328,7 +10387,9 @@ def run_view(archive: Archive, visit: Visit, run_id: str) -> Response:
 @route("GET", "/compare")
 def compare_view(archive: Archive, visit: Visit) -> Response:
     head = archive.run(visit.needed("head"))
-    head.comparison = compare(archive.run(visit.needed("base")), head)
+    base = archive.run(visit.needed("base"))
+    head.comparison = compare(base, head)
+    head.set_verdict(*diff_verdict(base, head))
     return report_response(head, visit)
 
 
@@ -10824,16 +10885,12 @@ def diff_command(args: Arguments) -> int:
     base = find_baseline(args.base, head.header, args.server_url) if is_reference else load_run(args.base)
     if base is None:
         raise UsageError(f"{args.base} names no run")
-    head.comparison = comparison = compare(base, head)
+    head.comparison = compare(base, head)
+    head.set_verdict(*diff_verdict(base, head))
     outputs.write(head)
-    counts = comparison["counts"]
-    if counts["regression"]:
-        return RED
-    for unfinished in (found for found in (base, head) if not found.header["complete"]):
-        raise UsageError(f"the run {unfinished.run_id} is not complete, so it cannot show that nothing regressed")
-    if counts["added"] == head.summary["total"]:
-        raise UsageError("the runs have no case in common, so nothing was compared")
-    return GREEN
+    if head.exit_code == MISTAKE:
+        raise UsageError(head.reason)
+    return head.exit_code
 
 
 def append_to(path: str, text: str) -> None:
@@ -10846,6 +10903,10 @@ def append_to(path: str, text: str) -> None:
 
 def ci_summary_command(args: Arguments) -> int:
     found = run_to_show(args)
+    # When `run` stops before it stores anything, the latest run is one that CI restored from another commit.
+    theirs, ours = dig(found.header, "git", "commit"), dig(git_provenance(repository_of(Path.cwd())), "commit")
+    if args.run == "latest" and theirs and ours and theirs != ours:
+        found.set_verdict(MISTAKE, f"no run of this commit is stored; the latest is of the commit {theirs[:8]}")
     Outputs(Arguments(**vars(args), format=["md"])).write(found)
     if path := os.environ.get("GITHUB_OUTPUT"):
         append_to(path, step_outputs(found))
@@ -10929,15 +10990,17 @@ def cache_clear_command(args: Arguments, cache: Cache) -> None:
 
 
 def cache_export_command(args: Arguments, cache: Cache) -> None:
-    keys, problems = cache.keys(), list[str]()
+    keys, problems, path = cache.keys(), list[str](), Path(args.file)
+    if path.is_dir() or (path.is_file() and not next(read_lines(path), '{"format":').startswith('{"format":')):
+        raise UsageError(f"{path} is not a cache export, so it is not replaced (write `cache export FILE [PATH]`)")
     if args.run:
-        keys, problems = keys_for_replay(load_run(args.run), set(keys))
+        keys, problems = keys_for_replay(load_run(args.run), cache)
     elif not keys:
         raise UsageError(
             f"the cache {shown_path(cache.path)} is empty, so nothing was written (name the suite's folder)"
         )
     if keys or not problems:  # a good recording is not replaced by an empty one
-        with replacing(Path(args.file)) as file:
+        with replacing(path) as file:
             file.writelines(f"{entry.line()}\n" for entry in map(cache.get, keys) if entry)
         say(f"exported {plural(len(keys), 'entry', 'entries')} to {args.file}")
     raise_problems(problems)
@@ -10945,7 +11008,7 @@ def cache_export_command(args: Arguments, cache: Cache) -> None:
 
 def cache_import_command(args: Arguments, cache: Cache) -> None:
     count, new = cache.import_file(Path(args.file))
-    say(f"imported {plural(count, 'entry', 'entries')}, {new:,} of them new")
+    say(f"imported {plural(count, 'entry', 'entries')}, {new:,} of them new or changed")
 
 
 def with_cache(action: Callable[[Arguments, Cache], None]) -> Callable[[Arguments], int]:
