@@ -1,0 +1,5 @@
+vars:
+  tone: friendly
+assert:
+  - type: not-icontains
+    value: sorry

@@ -1,0 +1,6 @@
+- role: user
+  content: Do you sell mugs?
+- role: assistant
+  content: We do.
+- role: user
+  content: '{{ question }}'

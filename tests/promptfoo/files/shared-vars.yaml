@@ -1,0 +1,2 @@
+topic: warranty
+context: It lasts two years.

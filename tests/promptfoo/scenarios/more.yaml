@@ -1,0 +1,5 @@
+- config:
+    - vars: {language: Irish}
+  tests:
+    - description: Thanks
+      vars: {phrase: thanks}

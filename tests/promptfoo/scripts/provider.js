@@ -1,0 +1,4 @@
+module.exports = class {
+  id = () => 'module';
+  callApi = async (prompt) => ({ output: prompt });
+};
