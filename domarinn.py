@@ -1007,6 +1007,10 @@ class Folder:
             return None
 
 
+def runs_folder() -> Path:
+    return Path(os.environ.get("DOMARINN_RUNS_DIR") or ".domarinn/runs").absolute()
+
+
 def make_state_folder(path: Path, advice: str) -> None:
     """Make a folder for runs or the cache, and keep git out of it."""
     try:
@@ -2956,10 +2960,11 @@ class Suite:
         yield from fallback_problems(self.spec.providers, self.warn)
 
     def identity(self) -> Json:
-        """What groups this suite's runs. The path is the same in every checkout of a repository."""
+        """What groups this suite's runs. The path is the same in every checkout, and says nothing of this machine."""
         path = self.folder.root / self.path.name
-        shown = path.relative_to(self.repository) if self.repository else path
-        return {"project": self.spec.project, "suite": self.spec.suite, "suite_path": shown.as_posix()}
+        with contextlib.suppress(ValueError):  # it is on another drive
+            path = Path(os.path.relpath(path, self.repository or runs_folder().resolve().parent.parent))
+        return {"project": self.spec.project, "suite": self.spec.suite, "suite_path": path.as_posix()}
 
     def snapshot(self) -> Json:
         filled = ("providers", "grader", "cache")
@@ -4360,13 +4365,15 @@ class ResultsServer:
         response = self.http.send(request, timeout, MAX_UPLOAD_BYTES)
         if response.status >= 300 and not (response.status == 404 and method == "GET" and path.startswith("cache/")):
             advice = " (check DOMARINN_TOKEN)" * (response.status in (401, 403))
-            raise Error(f"{self.name} answered HTTP {response.status}: {error_text(response)}{advice}")
+            message = f"{self.name} answered HTTP {response.status}: {error_text(response)}{advice}"
+            raise Failure("server", message, retriable=response.status in (502, 503, 504))
         return response
 
-    def call(self, method: str, path: str, query: Json | None = None, body: bytes | None = None) -> Json:
+    def call(self, method: str, path: str, field: str, query: Json | None = None, body: bytes | None = None) -> Json:
+        """`field` is one that the answer must have, so that some other service is never taken for ours."""
         arguments = urlencode({name: utf8(str(value)) for name, value in without_none(query or {}).items()})
         answer = json_or_none(self.send(method, f"{path}?{arguments}".rstrip("?"), body).text)
-        if not isinstance(answer, dict):
+        if not isinstance(answer, dict) or field not in answer:
             raise Error(f"{self.name} did not answer as a domarinn server does (check the address)")
         return answer
 
@@ -7306,6 +7313,8 @@ class Run:
         cases, tally = [{**BLANK_CASE, "index": n, **case} for n, case in enumerate(document["cases"])], Tally()
         if len(cases) < header["planned"] and header["complete"]:  # `view --failed` writes only some of them
             header |= {"complete": False, "verdict": {"exit_code": MISTAKE, "reason": "some cases were left out"}}
+        if len({case["case_key"] for case in cases}) < len(cases):
+            raise UsageError(f"{name} has a case twice")
         for case in cases:
             case["index"] = int(case["index"])
             tally.add(case)
@@ -7478,10 +7487,6 @@ class CaseResult:
 
 RUNS_ADVICE = "set DOMARINN_RUNS_DIR to a folder that can be written"
 PART_FILES = {"config_snapshot": "config.json", "comparison": "comparison.json"}
-
-
-def runs_folder() -> Path:
-    return Path(os.environ.get("DOMARINN_RUNS_DIR") or ".domarinn/runs").absolute()
 
 
 def read_stored(path: Path) -> Any:
@@ -7702,15 +7707,21 @@ def local_branch(identity: Json, branch: str) -> Run | None:
     return assembled(runs[0].header, branch, branch_cases(runs)) if len(runs) > 1 else next(iter(runs), None)
 
 
+def baseline_query(identity: Json) -> Json:
+    if not (identity["project"] or identity["suite"]):
+        advice = "add `project: NAME` or `suite: NAME`; another repository may have a suite at the same path"
+        raise UsageError(f"a suite needs a name to have a baseline on the server ({advice})")
+    return dict(zip(("project", "suite"), suite_name(identity)))
+
+
 def server_baseline(identity: Json, branch: str | None, server_url: str | None) -> Run | None:
-    project, suite = suite_name(identity)
     with contextlib.closing(Http()) as http:
-        server = ResultsServer(server_url, http)
+        server, query = ResultsServer(server_url, http), baseline_query(identity)
         try:
-            found = server.call("GET", "baseline/run", {"project": project, "suite": suite, "branch": branch})
+            found = server.call("GET", "baseline/run", "run_id", {**query, "branch": branch})
         except Error as error:
             raise UsageError(f"the baseline cannot be had: {error} (to go without, pass --against none)") from None
-    return Run.of_document(found, "the server's baseline") if found else None
+    return Run.of_document(found, "the server's baseline") if found["run_id"] else None
 
 
 def default_baseline(branch: str | None, server_url: str | None) -> str:
@@ -8216,7 +8227,7 @@ def run_cases(plan: Plan, evaluator: Evaluator, writer: RunWriter) -> str | None
     return "max_cost" if caller.capped else None
 
 
-def share(run: Run, server_url: str | None) -> str:
+def share(run: Run, server_url: str | None, reference: str | None = None) -> str:
     """Upload a run, and give its address. Sending it twice stores it once, so a failed attempt is simply made again."""
     body = run.document_bytes()
     with contextlib.closing(Http()) as http:
@@ -8227,12 +8238,12 @@ def share(run: Run, server_url: str | None) -> str:
                     raise Error(
                         f"it is larger than the limit of {MAX_UPLOAD_BYTES // MB} MB (--no-raw makes runs smaller)"
                     )
-                if server.call("POST", "runs", body=body).get("run_id") != run.run_id:
+                if server.call("POST", "runs", "run_id", body=body)["run_id"] != run.run_id:
                     raise Error(f"{server.name} did not confirm it")
                 break
             except Error as error:
                 if wait is None or not (isinstance(error, Failure) and error.retriable):
-                    again = f"domarinn share {run.run_id} --server-url {server.name}"
+                    again = f"domarinn share {reference or run.run_id} --server-url {server.name}"
                     raise Error(
                         f"the upload failed: {error}; the run is kept, so send it again with `{again}`"
                     ) from None
@@ -9982,9 +9993,13 @@ class Archive:
         return [(row, json.loads(line)) for row, line in self._rows(sql, self._row_of(run_id), after, limit)]
 
     def runs(self, where: Json, before: str | None, limit: int) -> list[Json]:
-        """`where` may hold a project, a suite and a branch."""
-        tests = [f"{column} = ?" for column in ("project", "suite", "branch") if column in where]
-        values = [where[column] for column in ("project", "suite", "branch") if column in where]
+        """`where` may hold a project, a suite, a branch, and a name: the suite's, with or without its project."""
+        known = {column: f"{column} = ?" for column in ("project", "suite", "branch")}
+        known["name"] = "? IN (suite, project || '/' || suite)"
+        tests, values = (
+            [known[name] for name in known if name in where],
+            [where[name] for name in known if name in where],
+        )
         sql = f"SELECT listing FROM runs WHERE {' AND '.join([*tests, 'age < ?'])} ORDER BY age DESC LIMIT ?"
         return [json.loads(listing) for (listing,) in self._rows(sql, *values, before or "~", limit)]
 
@@ -10299,7 +10314,7 @@ def delete_pin(archive: Archive, visit: Visit) -> Response:
 def get_baseline(archive: Archive, visit: Visit) -> Response:
     pin = {"branch": visit.query["branch"]} if "branch" in visit.query else archive.pin(visit.suite)
     run = pin and (archive.branch(visit.suite, pin["branch"]) if not pin.get("run_id") else archive.run(pin["run_id"]))
-    return Response(run.document_bytes() if run else b"{}")
+    return Response(run.document_bytes() if run else b'{"run_id":null}')
 
 
 @route("GET", "/api/v1/cache")
@@ -10803,16 +10818,22 @@ def validate_command(args: Arguments) -> int:
     return GREEN
 
 
+def sound_suite(path: str) -> Suite:
+    """A suite for a command that calls nothing, and that does not read its tests."""
+    suite = Suite(path, keyless=True)
+    if suite.problems:
+        raise Invalid(*suite.problems)
+    return suite
+
+
 def list_command(args: Arguments) -> int:
-    suite = Suite(args.path, keyless=True)
+    suite = Suite(args.path, keyless=True) if args.what == "tests" else sound_suite(args.path)
     items: Iterable[Json]
     if args.what == "tests":
         tests = load_tests(suite, generators=args.generators, allow_empty=True)
         items = ({"id": test.id, "description": test.description, "tags": test.tags} for test in tests)
         if count_generators(suite) and not args.generators:
             say("note: generators were not run (pass --generators to list their tests)")
-    elif suite.problems:
-        raise Invalid(*suite.problems)
     elif args.what == "providers":
         fields = ("id", "type", "label", "model", "fallback", "fallback_only")
         items = ({name: as_data(getattr(provider, name, None)) for name in fields} for provider in suite.spec.providers)
@@ -10833,8 +10854,8 @@ def remote_runs(args: Arguments) -> Iterator[Json]:
     with contextlib.closing(Http()) as http:
         server, page = ResultsServer(args.server_url, http), dict[str, Any](next="")
         while page["next"] is not None:
-            query = {"suite": args.suite, "limit": min(args.count, MAX_PAGE), "cursor": page["next"] or None}
-            page = server.call("GET", "runs", query)
+            query = {"name": args.suite, "limit": min(args.count, MAX_PAGE), "cursor": page["next"] or None}
+            page = server.call("GET", "runs", "runs", query)
             yield from page["runs"]
 
 
@@ -11080,26 +11101,38 @@ def server_command(args: Arguments) -> int:
 
 
 def share_command(args: Arguments) -> int:
-    show([share(load_run(args.run), args.server_url)])
+    show([share(load_run(args.run), args.server_url, args.run if os.path.exists(args.run) else None)])
     return GREEN
 
 
+def run_to_pin(reference: str, server: ResultsServer) -> Json:
+    """The header of a run that is on the server, or now is."""
+    try:
+        local = load_run(reference)
+    except UsageError:
+        if not re.fullmatch(r"\d[\w-]+", reference, re.ASCII):
+            raise
+        try:
+            return server.call("GET", f"runs/{reference}", "run_id")
+        except Error as error:
+            raise UsageError(f'no run named "{reference}" is stored here, and {error}') from None
+    baseline_query(local.header)
+    share(local, server.name)
+    return local.header
+
+
 def baseline_command(args: Arguments) -> int:
-    wanted: Json | None = None
-    if args.action == "set" and not args.branch:
-        pinned = load_run(args.target or "latest")
-        share(pinned, args.server_url)  # it may not be there yet, and sending it twice stores it once
-        identity, wanted = pinned.header, {"run_id": pinned.run_id}
-    else:
-        suite = Suite(args.target or ".", keyless=True)
-        if suite.problems:
-            raise Invalid(*suite.problems)
-        identity, wanted = suite.identity(), {"branch": args.branch} if args.action == "set" else None
-    method, name = {"show": "GET", "set": "PUT", "clear": "DELETE"}[args.action], suite_name(identity)
     with contextlib.closing(Http()) as http:
-        body = dump_json(wanted).encode() if wanted else None
-        pin = ResultsServer(args.server_url, http).call(method, "baseline", dict(zip(("project", "suite"), name)), body)
-    run_id, branch = dig(pin, "baseline", "run_id"), dig(pin, "baseline", "branch")
+        server = ResultsServer(args.server_url, http)
+        if args.action == "set" and not args.branch:
+            identity = run_to_pin(args.target or "latest", server)
+        else:
+            identity = sound_suite(args.target or ".").identity()
+        wanted = {"branch": args.branch} if args.branch else {"run_id": identity.get("run_id")}
+        method = {"show": "GET", "set": "PUT", "clear": "DELETE"}[args.action]
+        body = dump_json(wanted).encode() if args.action == "set" else None
+        pin = server.call(method, "baseline", "baseline", baseline_query(identity), body)["baseline"]
+    run_id, branch = dig(pin, "run_id"), dig(pin, "branch")
     what = f"the run {run_id}" if run_id else f"the branch {branch}" if branch else "not set"
     show([clip(f"the baseline of {run_title(identity)} is {what}", 1000)])
     return GREEN
