@@ -1,0 +1,87 @@
+"""`persistent: true`: children that answer a request a line."""
+
+from programs import all_ended, noted, posix_only, program
+from vendors import NO_RETRIES, asking, column
+
+
+def run(project, body, names, *flags, **keys):
+    project.suite(providers=[program(project, body, True, **keys)], runner=NO_RETRIES, tests=asking(names))
+    return project.run(*flags, timeout=50)
+
+
+def test_one_child_answers_every_case(project):
+    names = ["plain", "two\nlines\u2028and more", "x" * 200_000]
+    body = "reply(output=[q, os.getpid(), os.environ['DOMARINN_PERSISTENT'], os.environ['DOMARINN_PROTOCOL']])"
+    project.suite(providers=[program(project, body, True)], tests=[{"vars": {"q": name}} for name in names])
+    outputs = [case["output"] for case in project.run().cases]
+    assert outputs == [[name, outputs[0][1], "1", "1"] for name in names]
+
+
+def test_there_is_a_child_for_each_call_in_flight(project):
+    body = """
+        note("met", q)
+        while len(open("met").readlines()) < 3:
+            time.sleep(0.01)
+        reply(output=q, model=str(os.getpid()))
+    """
+    result = run(project, body, range(60), "-j", 3)
+    assert column(result, "output") == {str(n): str(n) for n in range(60)}
+    assert len(set(column(result, "model").values())) == 3
+
+
+def test_a_child_that_breaks_costs_only_its_own_case(project):
+    body = """
+        if q == "dies":
+            sys.exit("out of luck")
+        if q == "leaves":
+            sys.exit(0)
+        if q == "logs":
+            print("a log line", flush=True)
+        if q == "half":
+            print(end='{"output": "ha', flush=True), os._exit(0)
+        if q == "reports":
+            reply(error={"message": "no such order"})
+        else:
+            reply(output=q)
+    """
+    broken = ["dies", "leaves", "logs", "half", "reports"]
+    result = run(project, body, [name for fault in broken for name in (fault, f"after-{fault}")])
+    assert [case["error_class"] for case in result.cases] == ["exec_failed", None] * len(broken)
+    assert [case["output"] for case in result.cases[1::2]] == [f"after-{fault}" for fault in broken]
+    assert "out of luck" in result.by_id["dies"]["error"]
+
+
+@posix_only
+def test_a_child_that_times_out_is_replaced_and_its_late_answer_goes_nowhere(project):
+    body = """
+        note("pids", os.getpid())
+        if q == "slow":
+            leave_grandchild(), time.sleep(1.2)
+        reply(output=q)
+    """
+    result = run(project, body, ["slow", "next"], timeout_ms=1000)
+    assert column(result, "output") == {"slow": None, "next": "next"}
+    assert all_ended(project)
+
+
+def test_a_child_that_leaves_after_an_answer_does_not_cost_the_next_case(project):
+    result = run(project, "reply(output=q); time.sleep(0.05); break", range(4))
+    assert column(result, "output") == {str(n): str(n) for n in range(4)}
+
+
+@posix_only
+def test_children_may_clean_up_at_the_end_but_none_outlives_the_run(project):
+    provider = program(project, "reply(output=q)", True)
+    with (project.path / "app.py").open("a") as script:
+        script.write("note('pids', os.getpid()); note('log', 'cleaned up'); time.sleep(60)\n")
+    project.suite(providers=[provider], tests=asking("ab"))
+    assert (project.run(timeout=30).code, noted(project, "log")) == (0, ["cleaned up"])
+    assert all_ended(project)
+
+
+def test_one_checker_grades_every_case(project):
+    command = program(project, "reply(**{'pass': q == 'a'}, reason=str(os.getpid()))", True)["command"]
+    project.suite(tests=asking("abc", {"type": "exec", "command": command, "persistent": True}))
+    result = project.run()
+    assert result.statuses == {"a": "pass", "b": "fail", "c": "fail"}
+    assert len({case["asserts"][0]["reason"] for case in result.cases}) == 1
