@@ -62,6 +62,10 @@ Each section has one job, and uses only what stands above it.
     Report formats            each format's name, file extension and writer
     Server storage            runs, baselines and cache entries in one SQLite file
     Server                    a WSGI application: who may do what, the JSON API, and the pages
+    promptfoo's languages     Nunjucks, JavaScript expressions and regexes; what would change meaning is Invalid
+    promptfoo's files         references, prompts and tables of tests, with a note for what is left behind
+    promptfoo's providers     models and HTTP endpoints that are sent what promptfoo sent them
+    promptfoo's assertions    each as ours, or as a note and a check that fails
     Importer                  promptfoo configs as suites
     Python API                what `import domarinn` is for; the command line is a layer over it
     Commands                  what each command does with its arguments
@@ -536,10 +540,22 @@ def quoted(value: Any, width: int = 80) -> str:
     return f'"{clip(value, width)}"' if isinstance(value, str) else clip(spaced_json(value), width)
 
 
+def is_terminal(stream: IO[str]) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def silence(stream: IO[str]) -> None:
+    """After a failed write, so that Python's own flush at the end cannot change the exit code."""
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def say(message: str) -> None:
-    erase_progress = "\r\x1b[K" if sys.stderr.isatty() else ""
-    with contextlib.suppress(OSError):  # a closed log must not cost the run
+    erase_progress = "\r\x1b[K" if is_terminal(sys.stderr) else ""
+    try:
         print(erase_progress + printable(CREDENTIALS.mask(message)), file=sys.stderr, flush=True)
+    except OSError:  # a closed or full log must not cost the run
+        silence(sys.stderr)
 
 
 class Warnings:
@@ -709,7 +725,10 @@ class YamlReader:
         self.file, self.disguised = file, any(char in text for char in OLD_LINE_BREAKS)
         if self.disguised:
             text = text.translate(str.maketrans(OLD_LINE_BREAKS, THEIR_DISGUISE))
-        self.next: Callable[[], Any] = getattr(yaml, "CSafeLoader", PythonYaml)(text).get_event
+        # JSON is YAML too, and writes an emoji as a pair of escapes that libyaml refuses.
+        self.has_pairs = "\\u" in text and bool(re.search(r"\\u[dD][89a-fA-F]", text))
+        parser = PythonYaml if self.has_pairs else getattr(yaml, "CSafeLoader", PythonYaml)
+        self.next: Callable[[], Any] = parser(text).get_event
         self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.size = self.aliased = self.deepest = 0
 
@@ -718,6 +737,8 @@ class YamlReader:
 
     def text(self, event: Any) -> str:
         text: str = event.value
+        if self.has_pairs:
+            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
         return text.translate(str.maketrans(THEIR_DISGUISE, OLD_LINE_BREAKS)) if self.disguised else text
 
     def refuse(self, event: Any, message: str) -> NoReturn:
@@ -1496,10 +1517,20 @@ class Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
 
+def strict_test(test: Callable[..., bool], value: Any, *arguments: Any) -> bool:
+    """Jinja would call `x.missing is not none` true."""
+    if isinstance(value, jinja2.StrictUndefined):
+        value._fail_with_undefined_error()
+    return test(value, *arguments)
+
+
 @functools.cache
 def sandbox() -> Sandbox:
     jinja = Sandbox(undefined=jinja2.StrictUndefined, finalize=printed, keep_trailing_newline=True, optimized=False)
     jinja.filters.update(FILTERS, _inserted=lambda value: Inserted(printed(value)))
+    tests: Json = jinja.tests
+    for name in tests.keys() - {"defined", "undefined", "filter", "test"}:
+        tests[name] = partial(strict_test, tests[name])
     del jinja.globals["lipsum"]
     jinja.globals.update(FUNCTIONS)
     return jinja
@@ -3933,9 +3964,10 @@ class Grid:
                         yield Cell(position + repeat, provider, prompt, test, repeat)
                     position += repeats
 
-    def tests_digest(self) -> str:
-        """Tells whether two shards were cut from the same tests."""
-        return functools.reduce(lambda so_far, test: digest([so_far, as_data(test[:-1])]), self.tests, "")
+    def content_digest(self, suite: Suite) -> str:
+        """Tells whether two shards were cut from the same tests, prompts and programs."""
+        start = digest([as_data(self.prompts), suite.tools, [p.fingerprint(suite.folder) for p in self.providers]])
+        return functools.reduce(lambda so_far, test: digest([so_far, as_data(test[:-1])]), self.tests, start)
 
 
 def conversation(prompt: Prompt | None, history: Sequence[Json]) -> Json | None:
@@ -4247,7 +4279,7 @@ class Cache:
         self._stop_writing(cause)
         return self._open(":memory:")
 
-    def _set_aside(self, cause: Exception) -> sqlite3.Connection:
+    def _set_aside(self, cause: object) -> sqlite3.Connection:
         if self.warn is None:
             raise Error(
                 f"{shown_path(self.path)} is damaged: {cause} (the next run sets it aside and starts a new one)"
@@ -4262,7 +4294,7 @@ class Cache:
         self.warn(f"the cache is corrupt ({cause}); it was set aside as {shown_path(Path(aside))}, and a new one begun")
         return self._open(self.path)
 
-    def _stop_writing(self, cause: Exception) -> None:
+    def _stop_writing(self, cause: object) -> None:
         if self.warn is None:
             raise Error(f"cannot use the cache {shown_path(self.path)}: {cause}")
         self.writable = False
@@ -4271,11 +4303,12 @@ class Cache:
     def query(self, sql: str, *arguments: Any) -> list[Any]:
         try:
             return self.database.execute(sql, arguments).fetchall()
-        except sqlite3.OperationalError as error:
-            self._stop_writing(error)
         except sqlite3.DatabaseError as error:
-            self.database.close()
-            self.database = self._set_aside(error)
+            if isinstance(error, sqlite3.OperationalError) and "decode" not in str(error):
+                self._stop_writing(error)
+            else:
+                self.database.close()
+                self.database = self._set_aside(clip(str(error), 60))
         return []
 
     def get(self, key: str) -> Entry | None:
@@ -4339,6 +4372,7 @@ class Cache:
 # ======================================================================================================================
 
 SHARED_TIMEOUT = 10.0
+PASSING_FAULTS = (429, 500, 502, 503, 504)
 
 
 def error_text(response: HttpResponse) -> str:
@@ -4366,7 +4400,7 @@ class ResultsServer:
         if response.status >= 300 and not (response.status == 404 and method == "GET" and path.startswith("cache/")):
             advice = " (check DOMARINN_TOKEN)" * (response.status in (401, 403))
             message = f"{self.name} answered HTTP {response.status}: {error_text(response)}{advice}"
-            raise Failure("server", message, retriable=response.status in (502, 503, 504))
+            raise Failure("server", message, retriable=response.status in PASSING_FAULTS)
         return response
 
     def call(self, method: str, path: str, field: str, query: Json | None = None, body: bytes | None = None) -> Json:
@@ -4435,7 +4469,7 @@ class Bucket:
         response = self.http.send(signed, SHARED_TIMEOUT)
         code = "" if response.status < 300 else regex_search(response.text, "<Code>(.*?)</Code>")
         if response.status >= 300 and code not in fine and str(response.status) not in fine:
-            raise Error(f"HTTP {response.status} {clip(code)}")
+            raise Failure("server", f"HTTP {response.status} {clip(code)}", retriable=response.status in PASSING_FAULTS)
         return response
 
     def get_entry(self, key: str) -> Entry | None:
@@ -4456,10 +4490,21 @@ class SharedTier:
         self.gate = Gate(scheduler, 16)
         self.readable = self.writable = True
 
+    async def _ask(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Stores answer 500 or 503 now and then, and ask to be tried again."""
+        for wait in (0.1, 0.4):
+            try:
+                return await self.scheduler.in_thread(function, argument)
+            except Failure as failure:
+                if not failure.retriable or failure.kind != "server":
+                    raise
+            await self.scheduler.sleep(wait)
+        return await self.scheduler.in_thread(function, argument)
+
     async def get(self, key: str) -> Entry | None:
         try:
             async with self.gate:
-                return await self.scheduler.in_thread(self.store.get_entry, key) if self.readable else None
+                return await self._ask(self.store.get_entry, key) if self.readable else None
         except UsageError as error:
             self.warn(f"an entry in the shared cache {self.store.name} was refused: {error}", "shared entry")
         except Error as error:
@@ -4473,7 +4518,7 @@ class SharedTier:
         try:
             async with self.gate:
                 if self.writable:
-                    await self.scheduler.in_thread(self.store.put_entry, entry)
+                    await self._ask(self.store.put_entry, entry)
         except Error as error:
             self.writable = False
             self.warn(f"the shared cache {self.store.name} takes no answers, so they stay local: {error}", "shared")
@@ -4871,9 +4916,12 @@ class Caller:
         self.spent += reply.cost or 0
         if target.model and not target.rates:
             self.warn(f'no rate is known for the model "{target.model}", so it has no cost (set its pricing)')
-        elif target.rates and reply.cost is None and self.policy.max_cost is not None and not reply.empty_reason:
-            self.spent = math.inf
-            self.warn(f"{target.name} reports no usage, so --max-cost cannot be kept, and no more calls are made")
+        elif reply.cost is None and self.policy.max_cost is not None and not reply.empty_reason:
+            if target.rates:
+                self.spent = math.inf
+                self.warn(f"{target.name} reports no usage, so --max-cost cannot be kept, and no more calls are made")
+            else:
+                self.warn(f"{target.name} reports no cost, so whatever it spends is outside --max-cost")
 
 
 # ======================================================================================================================
@@ -5339,7 +5387,8 @@ class Service(Provider):
             except RenderError as error:
                 output, trouble = None, f"output_expr: {error}; the reply was {quoted(stored['text'], 200)}"
             reason = "output_expr_empty"
-        if dig(data, "error") and (is_blank(output) or output in (data, stored["text"])):
+        wanted = self.output_expr and "error" in self.output_expr.source and not is_blank(output)
+        if dig(data, "error") and not wanted:
             response = HttpResponse(stored["status"], {}, utf8(stored["text"]))
             raise status_failure(self.target.name, response, inner_status(data["error"]))
         if trouble:
@@ -5525,7 +5574,8 @@ def split_reasoning(text: str, has_field: bool) -> tuple[str, str | None]:
                 return answer.lstrip(), reasoning.strip()
         elif closing in text and not has_field:  # the opening tag was in the chat template
             reasoning, _, answer = text.partition(closing)
-            if reasoning[-1:] in "\n" or answer[:1] in "\n{[":
+            glued = not reasoning.endswith((" ", "`", '"')) and answer.startswith(("\n", "{", "["))
+            if not reasoning or reasoning.endswith("\n") or glued:  # else the answer only speaks of the tag
                 return answer.lstrip(), reasoning.strip()
     return text, None
 
@@ -6257,7 +6307,7 @@ class Numeric(TextReference):
     def judge(self, subject: Subject) -> Outcome:
         from decimal import Decimal
 
-        last = deque(re.finditer(NUMBER, subject.text), 1)
+        last = deque(re.finditer(NUMBER, subject.text.replace("{,}", ",")), 1)
         if not last:
             return self.found(False, "no number in", subject.text)
         close = abs(as_decimal(last[0]) - self.wanted) <= Decimal(repr(self.tolerance))
@@ -6822,7 +6872,8 @@ class Evaluator:
         for check in checks:
             rules += check.kind, check.weight, check.metric, check.criteria
             if check.reads_vars or check.transform:
-                rules.append(ask.vars)
+                names = [name for template in templates_in(check.given()) for name in compiled(template).env]
+                rules += ask.vars, [os.environ.get(name) for name in names if not CREDENTIALS.is_credential(name)]
             if isinstance(check, Graded):
                 rules.append(check.context(self.suite))
         return {
@@ -6838,6 +6889,8 @@ class Evaluator:
         if earlier is None or earlier["status"] == "error":
             return None
         provider, by_fallback = ask.cell.provider, earlier["answered_by_provider_id"]
+        if not by_fallback and any(attempt.get("error") for attempt in earlier["fallback_attempts"]):
+            return None
         if by_fallback and not (self.fallback and by_fallback in provider.fallback):
             return None
         answered_by: Any = self.suite.providers[by_fallback or provider.id]
@@ -7167,7 +7220,7 @@ def comparison_schema(cell: Json, status: Json) -> Json:
     return object_schema(
         {
             "base": "string",
-            "counts": object_schema(dict.fromkeys((*CHANGE_KINDS, "unchanged", "still_failing"), COUNT)),
+            "counts": object_schema(dict.fromkeys((*CHANGE_KINDS, "unchanged", "graded", "still_failing"), COUNT)),
             "paired": nullable(object_schema(pair)),
             "columns": array_of(object_schema({"provider_id": "string", "prompt_id": "string null", **pair})),
             "cost_usd": object_schema({"base": nullable(AMOUNT), "head": nullable(AMOUNT)}),
@@ -7220,7 +7273,7 @@ def case_schema(cell: Json, status: Json) -> Json:
 def result_schema() -> Json:
     cell = object_schema({"provider_id": "string", "prompt_id": "string null", "test_id": "string", "repeat": COUNT})
     status, strings = {"enum": list(STATUS_COUNTS)}, array_of({"type": "string"})
-    run_id = {"type": "string", "pattern": "^[0-9A-Za-z][0-9A-Za-z_-]{0,63}(?![^$]|\\$)"}
+    run_id = {"type": "string", "pattern": r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}(?![\s\S])"}
     shard = nullable({**array_of({**COUNT, "minimum": 1, "maximum": MAX_TESTS}), "minItems": 2, "maxItems": 2})
     filters = {
         **dict.fromkeys(Selection._fields[:4], strings),
@@ -7239,9 +7292,10 @@ def result_schema() -> Json:
     required = {"schema_version": {"const": RUN_FORMAT}, "run_id": run_id, "started_at": STAMP, "complete": "boolean"}
     optional = {
         **dict.fromkeys(("project", "suite", "suite_path", "description", "note"), "string null"),
-        **dict.fromkeys(("config_digest", "tests_digest"), "string null"),
+        **dict.fromkeys(("config_digest", "grid_digest"), "string null"),
         "finished_at": nullable(STAMP),
         "stopped": {"enum": [None, "interrupted", "max_cost"]},
+        "resumed_from": nullable(run_id),
         "cache_bypassed": "boolean",
         "planned": COUNT,
         "labels": {"type": "object", "additionalProperties": {"type": "string"}},
@@ -7272,9 +7326,10 @@ BLANK_HEADER: Json = {
     **dict.fromkeys(("run_id", "project", "suite", "suite_path", "description", "note", "started_at", "finished_at")),
     "complete": False,
     "stopped": None,
+    "resumed_from": None,
     "cache_bypassed": False,
     "planned": 0,
-    **dict.fromkeys(("config_digest", "tests_digest", "git", "ci", "origin")),
+    **dict.fromkeys(("config_digest", "grid_digest", "git", "ci", "origin")),
     "labels": {},
     "filters": Selection()._asdict(),
     "verdict": {"exit_code": INTERRUPTED, "reason": "the run did not finish"},
@@ -7285,6 +7340,15 @@ CASE_HEAD = re.compile(rb'\{"index":(\d+),"status":"(\w+)","case_key":"(\w+)"')
 def suite_name(header: Json) -> tuple[str, str]:
     """What groups runs: the project and the suite's name, else its path."""
     return header["project"] or "", header["suite"] or header["suite_path"] or ""
+
+
+def branch_of(header: Json) -> str | None:
+    return text_or_none(dig(header, "git", "branch"))
+
+
+def run_age(header: Json) -> str:
+    """Sorts runs by time, and is the cursor for paging."""
+    return f"{header['started_at']} {header['run_id']}"
 
 
 def case_line(case: Json) -> bytes:
@@ -7333,6 +7397,9 @@ class Run:
     @property
     def ok(self) -> bool:
         return self.exit_code == GREEN
+
+    def __bool__(self) -> bool:  # so that `assert run(...)` means what it says
+        return self.ok
 
     @property
     def reason(self) -> str:
@@ -7477,6 +7544,9 @@ class CaseResult:
         head = f"{self.status.upper():<5} {clip(self.test_id, 200)}  {clip(cell_place(self.data['cell']), 200)}"
         return "\n".join([head, *(f"      {clip(reason, 900)}" for reason in case_reasons(self.data))])
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def __repr__(self) -> str:
         return f"<CaseResult {self.status} {clip(cell_name(self.data['cell']))}>"
 
@@ -7526,21 +7596,22 @@ def run_folders() -> list[Path]:
     return [root / name for name in names]
 
 
-def stored_headers(warn: Callable[[str], None] = Warnings()) -> Iterator[tuple[Path, Json]]:  # noqa: B008
+def stored_headers() -> Iterator[tuple[Path, Json]]:
     for folder in run_folders():
         try:
             if (folder / "run.json").exists():
                 yield folder, read_header(folder)
         except Invalid as invalid:
-            warn(f"a stored run was passed over: {invalid}")
+            say(f"warning: a stored run was passed over: {invalid}")
 
 
 def load_run(reference: str | os.PathLike[str] = "latest") -> Run:
     """A stored run by its id, a prefix of that, or `latest`; or the path of a result file or a run's folder."""
     name = os.fspath(reference)
     if name == "latest":
-        for folder, header in stored_headers():
-            return open_run(folder, header)
+        for folder in run_folders():  # a damaged run is an error here, since an older one might be green
+            if (folder / "run.json").exists():
+                return open_run(folder)
         raise UsageError(f"no runs are stored in {shown_path(runs_folder())} (make one with `domarinn run`)")
     if os.path.isfile(os.path.join(name, "run.json")):
         return open_run(Path(name).absolute())
@@ -7697,12 +7768,27 @@ def suite_history(identity: Json) -> Iterator[tuple[Path, Json]]:
     return (found for found in stored_headers() if suite_name(found[1]) == suite_name(identity))
 
 
-def local_branch(identity: Json, branch: str) -> Run | None:
-    newest_by_cases: dict[tuple[str, bool], Run] = {}  # an older run of the same cases has nothing to add
+def earlier_baselines(identity: Json) -> Iterator[tuple[Path, Json]]:
+    """Newest first. If `identity` is a run's header, only runs from before that one."""
     for folder, header in suite_history(identity):
-        if can_be_baseline(header) and dig(header, "git", "branch") == branch and header["summary"]["total"]:
-            cases = (header["summary"]["keys_digest"], is_narrowed(header["filters"]))
-            newest_by_cases[cases] = newest_by_cases.get(cases) or open_run(folder, header)
+        earlier = "run_id" not in identity or run_age(header) < run_age(identity)
+        if earlier and can_be_baseline(header) and header["summary"]["total"]:
+            yield folder, header
+
+
+def clean_commit(header: Json) -> str | None:
+    return None if dig(header, "git", "dirty") else text_or_none(dig(header, "git", "commit"))
+
+
+def local_branch(identity: Json, branch: str) -> Run | None:
+    found = [(folder, header) for folder, header in earlier_baselines(identity) if branch_of(header) == branch]
+    clean = {clean_commit(header) for _, header in found} - {None}
+    newest_by_cases: dict[tuple[str, bool], Run] = {}  # an older run of the same cases has nothing to add
+    for folder, header in found:
+        cases = (header["summary"]["keys_digest"], is_narrowed(header["filters"]))
+        # Uncommitted edits are not the branch, and must not forgive themselves once they are committed elsewhere.
+        if cases not in newest_by_cases and not (header["git"].get("dirty") and header["git"].get("commit") in clean):
+            newest_by_cases[cases] = open_run(folder, header)
     runs = list(newest_by_cases.values())
     return assembled(runs[0].header, branch, branch_cases(runs)) if len(runs) > 1 else next(iter(runs), None)
 
@@ -7734,10 +7820,7 @@ def find_baseline(reference: str, identity: Json, server_url: str | None) -> Run
     if reference == "none":
         return None
     if reference == "latest":
-        earlier = (found for found in suite_history(identity) if found[1]["run_id"] != identity.get("run_id"))
-        found = next(
-            (open_run(*run) for run in earlier if can_be_baseline(run[1]) and run[1]["summary"]["total"]), None
-        )
+        found = next(itertools.starmap(open_run, earlier_baselines(identity)), None)
     elif named := re.fullmatch(r"(server:)?branch:(.+)|server:baseline", reference):
         shared = reference.startswith("server:")
         found = server_baseline(identity, named[2], server_url) if shared else local_branch(identity, named[2])
@@ -7747,8 +7830,10 @@ def find_baseline(reference: str, identity: Json, server_url: str | None) -> Run
         found = load_run(reference)
         if not found.header["complete"]:
             raise UsageError(f"the run {found.run_id} is not complete, so it is no baseline (finish it with --resume)")
-    if found is None:
+    if found is None or (reference.startswith("server:") and found.run_id == identity.get("run_id")):
         say(f"note: no earlier run to compare with ({reference}), so there is no baseline")
+        return None
+    found.offsets()  # damage is found now, before a run is paid for
     return found
 
 
@@ -7790,7 +7875,7 @@ def change_side(case: Json | None) -> Json | None:
 
 class Comparer:
     def __init__(self) -> None:
-        self.counts = dict.fromkeys((*CHANGE_KINDS, "unchanged", "still_failing"), 0)
+        self.counts = dict.fromkeys((*CHANGE_KINDS, "unchanged", "graded", "still_failing"), 0)
         self.changes: list[Json] = []
         self.trials: dict[tuple[str, str | None] | None, tuple[Trials, Trials]] = {None: (Trials(), Trials())}
         self.costs: Json = {"base": None, "head": None}
@@ -7812,7 +7897,13 @@ class Comparer:
             )
 
     def _pair(self, base: Json, head: Json) -> None:
-        self.counts["still_failing"] += base["status"] == head["status"] and head["status"] in ("fail", "xpass")
+        self.counts["graded"] += head["status"] not in ("skip", "error")
+        # What a fallback got wrong excuses nothing of the provider itself.
+        alike = base["status"] == head["status"] and base["answered_by_provider_id"] in (
+            None,
+            head["answered_by_provider_id"],
+        )
+        self.counts["still_failing"] += alike and head["status"] in ("fail", "xpass")
         if base["status"] in RATED_STATUSES and head["status"] in RATED_STATUSES:
             cell = head["cell"]
             for column in (None, (cell["provider_id"], cell["prompt_id"])):
@@ -7841,7 +7932,8 @@ def compare(base: Run, head: Run) -> Json:
         for case in head.records():
             offset = offsets.pop(case["case_key"], None)
             comparer.add(None if offset is None else base.record_at(file, offset), case)
-        retired = set(base.header.get("retired", ()))
+        # A case that the flags left out, or that was dropped from the branch long ago, was not removed just now.
+        retired = offsets if is_narrowed(head.header["filters"]) else set(base.header.get("retired", ()))
         for offset in (offset for name, offset in offsets.items() if name not in retired):
             comparer.add(base.record_at(file, offset), None)
     return comparer.result(base)
@@ -7930,14 +8022,14 @@ def diff_verdict(base: Run, head: Run) -> tuple[int, str]:
         return RED, plural(counts["regression"], "regression")
     for unfinished in (run for run in (base, head) if not run.header["complete"]):
         return MISTAKE, f"the run {unfinished.run_id} is not complete, so it cannot show that nothing regressed"
-    if counts["added"] == head.summary["total"]:
-        return MISTAKE, "the runs have no case in common, so nothing was compared"
+    if not counts["graded"]:
+        return MISTAKE, "the runs have no graded case in common, so nothing was compared"
     return GREEN, "no regressions"
 
 
 def conclude(writer: RunWriter, stopped: str | None, baseline: Run | None, bar: Bar) -> Run:
     run = writer.close(stopped)
-    run.comparison = compare(baseline, run) if baseline and stopped != "interrupted" else None
+    run.comparison = compare(baseline, run) if baseline is not None and stopped != "interrupted" else None
     run.set_verdict(*gate_verdict(run, bar))
     writer.conclude(run)
     return run
@@ -7983,6 +8075,7 @@ class Options(NamedTuple):
 
 OPTION_SHAPES = {
     **dict.fromkeys(("tags", "filters", "providers", "prompts"), NAMES),
+    **dict.fromkeys(("against", "resume"), NAME),  # an unset variable in a CI script must not pass for no flag
     "limit": number(1, whole=True),
     "repeat": number(1, MAX_REPEAT, whole=True),
     "concurrency": CONCURRENCY,
@@ -8007,8 +8100,9 @@ def check_option(name: str, value: Any) -> None:
 def check_options(options: Options) -> None:
     for name in OPTION_SHAPES:
         check_option(name, getattr(options, name))
-    if options.shard and not 1 <= options.shard[0] <= options.shard[1] <= MAX_TESTS:
-        raise UsageError("--shard: expected I/N with I from 1 to N, such as 2/4")
+    shard = options.shard
+    if shard is not None and not (list(map(type, shard)) == [int, int] and 1 <= shard[0] <= shard[1] <= MAX_TESTS):
+        raise UsageError("--shard: expected I/N with I from 1 to N, such as 2/4; in Python, (2, 4)")
     if options.cache_only and (options.no_cache or options.no_grader_cache):
         raise UsageError("--cache-only cannot go with --no-cache or --no-grader-cache")
 
@@ -8028,11 +8122,21 @@ def resumed_run(reference: str, suite: Suite) -> Run:
     raise UsageError("--resume: this suite has no stored run")
 
 
+def resumable_cases(run: Run | None, stack: contextlib.ExitStack) -> list[tuple[dict[str, int], Callable[[int], Json]]]:
+    """Where each case is, and how to read it. A resume that was cut short had not yet copied all that it kept."""
+    found: list[tuple[dict[str, int], Callable[[int], Json]]] = []
+    while run is not None and len(found) < 100:
+        found.append((run.offsets(), partial(run.record_at, stack.enter_context(run.open_cases()))))
+        before = None if run.header["complete"] else run.header["resumed_from"]
+        run = open_run(runs_folder() / before) if before and (runs_folder() / before).is_dir() else None
+    return found
+
+
 def selection_of(options: Options, earlier: Run | None) -> Selection:
     """A resumed run covers what the earlier one did, unless the flags choose again."""
     listed = [name.strip() for name in os.environ.get("DOMARINN_PROVIDER", "").split(",") if name.strip()]
     given = {name: getattr(options, name) for name in Selection._fields} | {"providers": options.providers or listed}
-    before = earlier.header["filters"] if earlier else {}
+    before = {} if earlier is None else earlier.header["filters"]
     kept = {"repeat": before.get("repeat", 1)} if is_narrowed(given) else before
     return Selection(**{**kept, **{name: value for name, value in given.items() if value}})
 
@@ -8093,7 +8197,7 @@ class Progress:
     """A bar on a terminal; in a log, a plain line now and then."""
 
     def __init__(self, total: int, tally: Tally, shown: bool) -> None:
-        self.total, self.counts, self.live = total, tally.counts, shown and sys.stderr.isatty()
+        self.total, self.counts, self.live = total, tally.counts, shown and is_terminal(sys.stderr)
         self.started, self.period = time.monotonic(), 0.1 if self.live else 15
         self.due = self.started + self.period if shown else math.inf
 
@@ -8173,15 +8277,14 @@ class Plan:
 
     @contextlib.contextmanager
     def evaluator(self) -> Iterator[Evaluator]:
-        options, earlier = self.options, self.earlier
+        options = self.options
         with open_caller(
             self.suite, self.policy, options.cache_dir, not options.no_cache, options.server_url
         ) as caller:
             evaluator = Evaluator(self.suite, caller, fallback=self.fallback, keep_raw=not options.no_raw)
-            with earlier.open_cases() if earlier else io.BytesIO() as file:
-                offsets = earlier.offsets() if earlier else {}
-                if earlier:
-                    evaluator.earlier = lambda key: earlier.record_at(file, offsets[key]) if key in offsets else None
+            with contextlib.ExitStack() as stack:
+                stored = resumable_cases(self.earlier, stack)
+                evaluator.earlier = lambda key: next((read(at[key]) for at, read in stored if key in at), None)
                 yield evaluator
 
     def baseline(self) -> Run | None:
@@ -8199,9 +8302,10 @@ class Plan:
             description=suite.spec.description,
             note=self.options.note,
             cache_bypassed=self.options.no_cache or self.options.no_grader_cache,
+            resumed_from=None if self.earlier is None else self.earlier.run_id,
             planned=self.needs.cases,
             config_digest=digest(snapshot),
-            tests_digest=self.grid.tests_digest() if selection.shard else None,
+            grid_digest=self.grid.content_digest(suite) if selection.shard else None,
             labels={provider.id: as_data(provider.label) for provider in suite.spec.providers if provider.label},
             filters=selection._asdict(),
         )
@@ -8214,7 +8318,8 @@ def run_cases(plan: Plan, evaluator: Evaluator, writer: RunWriter) -> str | None
 
     async def run_case(cell: Cell) -> None:
         case = await evaluator.evaluate(cell)
-        if case["error_class"] != "max_cost_reached" or case["asserts"]:  # a case that never began is just missing
+        never_began = caller.capped and case["error_class"] == "max_cost_reached" and not case["asserts"]
+        if not never_began:
             writer.add(case)
         progress.tick()
 
@@ -8369,7 +8474,7 @@ def shard_origin(run: Run) -> Json:
     header, filters = run.header, run.header["filters"]
     return {
         "suite": [header["project"], header["suite"], header["config_digest"]],
-        "tests": header["tests_digest"],
+        "tests, prompts or programs": header["grid_digest"],
         "commit": dig(header, "git", "commit"),
         "flags": {**filters, "shard": filters["shard"][1]},
     }
@@ -9174,7 +9279,8 @@ h2 .dim, summary .dim { margin-left: 6px; }
 .card { background: var(--card); border: 1px solid var(--line); border-radius: 12px; padding: 18px 20px; }
 .card { margin-top: 16px; overflow-x: auto; }
 .pair { display: grid; gap: 0 16px; grid-template-columns: minmax(280px, 2fr) minmax(0, 3fr); }
-.pair.even { grid-template-columns: repeat(2, minmax(0, 1fr)); }
+.pair.even { grid-template-columns: repeat(2, minmax(0, 1fr)); gap: 0 32px; }
+.pair h3 { margin-top: 8px; }
 .big { font-size: 44px; font-weight: 650; letter-spacing: -.03em; line-height: 1.1; }
 .pass, .fix { --tone: var(--pass); }
 .fail, .xpass, .regression { --tone: var(--fail); }
@@ -9183,6 +9289,8 @@ h2 .dim, summary .dim { margin-left: 6px; }
 .badge { color: var(--tone); background: color-mix(in srgb, var(--tone) 13%, transparent); border-radius: 6px; }
 .badge { padding: 2px 8px; font-size: 11px; font-weight: 650; letter-spacing: .04em; text-transform: uppercase; }
 h1 + .badge { font-size: 13px; padding: 4px 10px; }
+.badge, .runs th, .runs td { white-space: nowrap; }
+.runs .note { white-space: normal; min-width: 160px; }
 .badge.regression { background: var(--tone); color: var(--card); }
 .tag { background: var(--soft); color: var(--dim); border-radius: 5px; padding: 1px 6px; font-size: 11px; }
 .stack { display: flex; gap: 2px; height: 10px; margin: 14px 0 8px; border-radius: 5px; overflow: hidden; }
@@ -9428,9 +9536,10 @@ function onKey(event) {
   const moves = { j: [1, 0], k: [-1, 0], l: [0, 1], h: [0, -1], ArrowRight: [0, 1], ArrowLeft: [0, -1] };
   if (event.target.closest("#rows")) Object.assign(moves, { ArrowDown: [1, 0], ArrowUp: [-1, 0] });
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target.matches("input, select")) return event.key === "Escape" && event.target.blur();
-  const move = moves[event.key];
-  if (move && $("case").open) step(move[0] + move[1]);
+  const typing = event.target.matches("input, select"), move = moves[event.key];
+  if (typing && event.key === "Escape") event.target.blur();
+  else if (typing) return;
+  else if (move && $("case").open) step(move[0] + move[1]);
   else if (move) moveFocus(...move);
   else if (event.key === "/") $("search").focus();
   else return;
@@ -9451,7 +9560,7 @@ function setUpReport() {
   $("tag").onchange = $("search").oninput = applyFilters;
   $("more").onclick = drawMore;
   new IntersectionObserver((seen) => seen[0].isIntersecting && drawMore(), { rootMargin: "600px" }).observe($("more"));
-  $("case").onclick = (event) => event.target === $("case") && $("case").close();
+  $("case").addEventListener("click", (event) => event.target === $("case") && $("case").close());
   $("case").onclose = () => {
     if ($("case").open) return;
     history.replaceState(null, "", location.pathname + location.search);
@@ -9465,6 +9574,7 @@ function setUpReport() {
 
 setUpTheme();
 if (data) setUpReport();
+for (const form of document.querySelectorAll("form[method=post]")) form.action += location.hash; // sign in, then on
 """
 
 PAGE_TEMPLATES = {
@@ -9581,10 +9691,12 @@ PAGE_TEMPLATES = {
 {% macro trend(title, chart) %}
 <div><h3>{{ title }}</h3>
   {% if chart %}
-  <svg class="trend" viewBox="0 0 600 120" role="img" aria-label="{{ title }} of the last runs">
+  <svg class="trend" viewBox="0 0 600 134" role="img" aria-label="{{ title }} of the last runs">
     {% for y, label in chart.levels %}
     <line x1="64" x2="600" y1="{{ y }}" y2="{{ y }}"/><text x="56" y="{{ y + 4 }}" text-anchor="end">{{ label }}</text>
     {% endfor %}
+    <text x="64" y="130">{{ chart.dots[0].day }}</text>
+    <text x="600" y="130" text-anchor="end">{{ chart.dots[-1].day }}</text>
     <polyline points="{% for dot in chart.dots %}{{ dot.x }},{{ dot.y }} {% endfor %}"/>
     {% for dot in chart.dots %}
     <a href="{{ dot.link }}"><circle class="{{ dot.tone }}" cx="{{ dot.x }}" cy="{{ dot.y }}" r="4">
@@ -9608,8 +9720,8 @@ PAGE_TEMPLATES = {
 {% for suite in members %}
 <section class="card">
   <div class="row"><a href="{{ suite.link }}"><b>{{ suite.suite }}</b></a>{{ verdict(suite.last) }}
-    <span class="dim small">{{ suite.last.summary.pass_rate|percent }} in the last of {{ suite.runs|plural("run") }}
-      · {{ suite.last.started_at|moment }}</span></div>
+    <span class="dim small">{{ [suite.last.summary.pass_rate|percent, suite.last|branch_of,
+      suite.last.started_at|moment, suite.runs|plural("run")]|select|join(" · ") }}</span></div>
   {{ trends(suite.charts) }}
 </section>
 {% endfor %}
@@ -9623,14 +9735,21 @@ PAGE_TEMPLATES = {
 <form class="row" style="margin-top: 12px">
   <input type="hidden" name="project" value="{{ project }}"><input type="hidden" name="suite" value="{{ suite }}">
   <select class="control" name="branch" aria-label="Branch"><option value="">All branches</option>
-    {% for name in branches %}<option{% if name == branch %} selected{% endif %}>{{ name }}</option>{% endfor %}
+    {% for name in branches %}
+    <option value="{{ name }}"{% if name == branch %} selected{% endif %}>{{ name }}</option>
+    {% endfor %}
   </select>
   <button class="control">Filter</button>
-  {% if pin %}<span class="dim">Pinned baseline: {{ pin.run_id or "the branch " ~ pin.branch }}</span>{% endif %}
+  {% if pin %}<span class="dim">Pinned baseline:
+    {% if pin.run_id %}<a href="{{ home }}runs/{{ pin.run_id }}">{{ pin.run_id }}</a>
+    {% else %}the branch {{ pin.branch }}{% endif %}</span>{% endif %}
 </form>
 <section class="card">{{ trends(charts) }}</section>
 <form class="card" action="{{ home }}compare">
-  <table>
+  {% if runs|length > 1 %}
+  <p class="row"><button class="control">Compare</button><span class="dim small">the base with the head</span></p>
+  {% endif %}
+  <table class="runs">
     <tr><th>Base</th><th>Head</th><th>Run</th><th>Verdict</th><th>Branch</th><th>Commit</th><th>Note</th>
       <th class="figure">Passed</th><th class="figure">Rate</th><th class="figure">Cost</th></tr>
     {% for run in runs %}
@@ -9639,40 +9758,46 @@ PAGE_TEMPLATES = {
       <td><input type="radio" name="{{ side }}" value="{{ run.run_id }}" aria-label="{{ side }}" required
         {%- if runs[row - 1:row] == [run] %} checked{% endif %}></td>
       {% endfor %}
-      <td><a href="{{ home }}runs/{{ run.run_id }}">{{ run.started_at|moment }}</a></td><td>{{ verdict(run) }}</td>
-      <td>{{ (run.git or {}).get("branch") or "" }}</td><td>{{ ((run.git or {}).get("commit") or "")[:8] }}</td>
-      <td>{{ run.note or "" }}</td><td class="figure">{{ run.summary.passed }}/{{ run.summary.rated }}</td>
+      <td><a href="{{ home }}runs/{{ run.run_id }}" title="{{ run.run_id }}">{{ run.started_at|moment }}</a>
+        {% if pin and pin.run_id == run.run_id %}<span class="tag">baseline</span>{% endif %}
+        {% if run.filters|is_narrowed %}<span class="tag">partial</span>{% endif %}</td>
+      <td>{{ verdict(run) }}</td><td>{{ run|branch_of or "" }}</td>
+      <td>{{ ((run.git or {}).get("commit") or "")[:8] }}</td><td class="note">{{ run.note or "" }}</td>
+      <td class="figure">{{ run.summary.passed }}/{{ run.summary.rated }}</td>
       <td class="figure">{{ run.summary.pass_rate|percent }}</td><td class="figure">{{ run|run_cost|dollars }}</td>
     </tr>
     {% endfor %}
   </table>
-  <p class="row"><button class="control">Compare</button>
-    {% if older %}<a href="{{ older }}">Older runs</a>{% endif %}</p>
+  {% if older %}<p><a href="{{ older }}">Older runs</a></p>{% endif %}
 </form>
 {% endblock %}""",
     "history": """{% extends "page" %}{% block main %}
 <h1>{{ title }}</h1>
 <p class="dim">This case in its last {{ history|length|plural("run") }}, newest first.</p>
+<p>{% for run, case, _ in history %}
+  <span class="dot {{ case.status }}" title="{{ run.started_at|moment }}"></span>{% endfor %}</p>
 <section class="card">
   {% for run, case, causes in history %}
   <div class="item {{ case.status }}"{% if loop.first %} style="border: 0"{% endif %}>
     <div class="row"><span class="badge">{{ case.status }}</span>
       <a href="{{ home }}runs/{{ run.run_id }}#case={{ case.case_key }}">{{ run.started_at|moment }}</a>
-      <span class="dim small">{{ [(run.git or {}).get("branch"), case|case_figures]|select|join(" · ") }}</span>
+      <span class="dim small">{{ [run|branch_of, case|case_figures]|select|join(" · ") }}</span>
       {% for cause in causes %}<span class="tag">{{ cause }} changed</span>{% endfor %}</div>
     {% for reason in case|case_reasons %}<div class="why">{{ reason }}</div>{% endfor %}
-    {% if case|answer_text %}<pre>{{ (case|answer_text)[:2000] }}</pre>{% endif %}
+    {% set text = case|answer_text %}
+    {% if text and (loop.first or text != loop.previtem[1]|answer_text) %}<pre>{{ text[:2000] }}</pre>{% endif %}
   </div>
   {% endfor %}
 </section>
 {% endblock %}""",
     "message": """{% extends "page" %}{% block main %}
 <section class="card" style="max-width: 460px; margin: 12vh auto">
-  <h2>{{ title }}</h2><p class="dim">{{ message|capitalized }}</p>
+  <h2>{{ title }}</h2><p>{{ message|capitalized }}</p>
   {% if sign_in %}
   <form class="row" method="post" action="{{ home }}login" style="margin-top: 14px">
     <input type="hidden" name="next" value="{{ sign_in }}">
-    <input class="control" style="flex: 1" type="password" name="token" aria-label="Token" autofocus required>
+    <input class="control" style="flex: 1" type="password" name="token" aria-label="Token" placeholder="Token"
+      autocomplete="current-password" autofocus required>
     <button class="control">Sign in</button>
   </form>
   {% endif %}
@@ -9718,6 +9843,8 @@ def page_templates() -> jinja2.Environment:
         answer_text,
         run_cost,
         verdict_word,
+        branch_of,
+        is_narrowed,
     )
     pages.filters.update(
         {function.__name__: function for function in shared}, capitalized=lambda s: s[:1].upper() + s[1:]
@@ -9860,7 +9987,7 @@ SERVER_FORMAT = 1
 SERVER_TABLES = f"""{ENTRY_TABLE}
 CREATE TABLE IF NOT EXISTS runs (
     id INTEGER PRIMARY KEY, run_id TEXT NOT NULL UNIQUE, project TEXT NOT NULL, suite TEXT NOT NULL, branch TEXT,
-    age TEXT NOT NULL, fingerprint TEXT NOT NULL, listing TEXT NOT NULL
+    age TEXT NOT NULL, clean_commit TEXT, fingerprint TEXT NOT NULL, listing TEXT NOT NULL
 );
 CREATE INDEX IF NOT EXISTS runs_by_age ON runs (age);
 CREATE INDEX IF NOT EXISTS runs_by_suite ON runs (project, suite, age);
@@ -9899,11 +10026,6 @@ def stored_name(text: str | None) -> Any:
 
 def run_listing(header: Json) -> Json:
     return {name: value for name, value in header.items() if name not in ("stats", "retired")}
-
-
-def run_age(header: Json) -> str:
-    """Sorts runs by time, and is the cursor for paging."""
-    return f"{header['started_at']} {header['run_id']}"
 
 
 class Archive:
@@ -9956,25 +10078,36 @@ class Archive:
     @staticmethod
     def _insert(database: sqlite3.Connection, run: Run, lines: list[bytes], fingerprint: str) -> None:
         header, age = run.header, run_age(run.header)
-        where = [stored_name(name) for name in (*suite_name(header), dig(header, "git", "branch"))]
-        values = (run.run_id, *where, age, fingerprint, dump_json(run_listing(header)))
-        row = database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values).lastrowid
+        where = [stored_name(name) for name in (*suite_name(header), branch_of(header))]
+        commit = stored_name(clean_commit(header)) if can_be_baseline(header) else None
+        values = (run.run_id, *where, age, commit, fingerprint, dump_json(run_listing(header)))
+        row = database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values).lastrowid
         parts = {"config_snapshot": run.part("config_snapshot"), "comparison": run.comparison}
         database.execute("INSERT INTO documents VALUES (?, ?, ?)", (row, dump_json(header), dump_json(parts)))
         keyed = ((row, head[3].decode(), head.string) for head in map(CASE_HEAD.match, lines) if head)
         database.executemany("INSERT INTO cases VALUES (NULL, ?, ?, ?)", keyed)
         if where[2] and lines and can_be_baseline(header):
-            database.execute(
-                "INSERT INTO heads SELECT ?, ?, ?, case_key, ?, run, id FROM cases WHERE run = ? "
-                "ON CONFLICT (project, suite, branch, case_key) DO UPDATE "
-                'SET age = excluded.age, run = excluded.run, "case" = excluded."case" WHERE excluded.age > age',
-                (*where, age, row),
-            )
-            database.execute(
-                "INSERT INTO branches VALUES (?, ?, ?, ?) ON CONFLICT (project, suite, branch) DO UPDATE "
-                "SET whole_age = max(whole_age, excluded.whole_age)",
-                (*where, "" if is_narrowed(header["filters"]) else age),
-            )
+            Archive._advance_branch(database, header, where, row)
+
+    @staticmethod
+    def _advance_branch(database: sqlite3.Connection, header: Json, where: list[str], row: int | None) -> None:
+        age, clean = run_age(header), "SELECT 1 FROM runs WHERE (project, suite, branch, clean_commit) = (?, ?, ?, ?)"
+        if (
+            header["git"].get("dirty")
+            and database.execute(clean, (*where, stored_name(header["git"].get("commit")))).fetchone()
+        ):
+            return  # as in the local store, uncommitted edits do not stand for a commit that has a run of its own
+        database.execute(
+            "INSERT INTO heads SELECT ?, ?, ?, case_key, ?, run, id FROM cases WHERE run = ? "
+            "ON CONFLICT (project, suite, branch, case_key) DO UPDATE "
+            'SET age = excluded.age, run = excluded.run, "case" = excluded."case" WHERE excluded.age > age',
+            (*where, age, row),
+        )
+        database.execute(
+            "INSERT INTO branches VALUES (?, ?, ?, ?) ON CONFLICT (project, suite, branch) DO UPDATE "
+            "SET whole_age = max(whole_age, excluded.whole_age)",
+            (*where, "" if is_narrowed(header["filters"]) else age),
+        )
 
     def _row_of(self, run_id: str) -> int:
         for (row,) in self._rows("SELECT id FROM runs WHERE run_id = ?", run_id):
@@ -10070,7 +10203,12 @@ class LocalHistory(Archive):
 
     def refresh(self) -> None:
         with self.refreshing:
-            for folder in run_folders():
+            folders = run_folders()
+            if not self.seen.keys() <= set(folders):  # a run was deleted, perhaps for what it held
+                self.seen.clear()
+                for table in ("heads", "branches", "cases", "documents", "runs"):
+                    self._rows(f"DELETE FROM {table}", write=True)
+            for folder in folders:
                 try:
                     changed = max((folder / name).stat().st_mtime for name in ("run.json", "cases.jsonl"))
                     if self.seen.get(folder) != changed:
@@ -10313,8 +10451,14 @@ def delete_pin(archive: Archive, visit: Visit) -> Response:
 @route("GET", "/api/v1/baseline/run")
 def get_baseline(archive: Archive, visit: Visit) -> Response:
     pin = {"branch": visit.query["branch"]} if "branch" in visit.query else archive.pin(visit.suite)
-    run = pin and (archive.branch(visit.suite, pin["branch"]) if not pin.get("run_id") else archive.run(pin["run_id"]))
-    return Response(run.document_bytes() if run else b'{"run_id":null}')
+    run = (
+        None
+        if not pin
+        else archive.run(pin["run_id"])
+        if pin.get("run_id")
+        else archive.branch(visit.suite, pin["branch"])
+    )
+    return Response(b'{"run_id":null}' if run is None else run.document_bytes())
 
 
 @route("GET", "/api/v1/cache")
@@ -10340,15 +10484,16 @@ def trend(
     runs: Sequence[Json], values: Sequence[float | None], show: Callable[[float], str], top: float, home: str
 ) -> Json:
     """Dots for a 600 by 120 chart, given the runs newest first. Empty if no run has a value."""
-    known = [(run, value) for run, value in zip(runs, values) if value is not None and run["complete"]][::-1]
+    known = [(run, value) for run, value in zip(runs, values) if value is not None][::-1]
     top = top or max((value for _, value in known), default=0) or 1
     dots = [
         {
             "x": round(76 + 512 * (n / (len(known) - 1) if len(known) > 1 else 1), 1),
             "y": round(110 - 100 * value / top, 1),
-            "tone": "fail" if run["verdict"]["exit_code"] else "pass",
+            "tone": "" if show is dollars else "fail" if run["verdict"]["exit_code"] else "pass",
+            "day": run["started_at"][:10],
             "link": f"{home}runs/{run['run_id']}",
-            "label": f"{show(value)} · {moment(run['started_at'])}",
+            "label": " · ".join(filter(None, (show(value), branch_of(run), moment(run["started_at"])))),
         }
         for n, (run, value) in enumerate(known)
     ]
@@ -10356,6 +10501,7 @@ def trend(
 
 
 def trends(runs: Sequence[Json], home: str) -> list[Json]:
+    runs = [run for run in runs if run["complete"] and not is_narrowed(run["filters"])]  # only like with like
     rates = trend(runs, [run["summary"]["pass_rate"] for run in runs], "{:.0%}".format, 1, home)
     return [rates, trend(runs, list(map(run_cost, runs)), dollars, 0, home)]
 
@@ -10373,6 +10519,8 @@ def suites_view(archive: Archive, visit: Visit) -> Response:
 @route("GET", "/suite")
 def suite_view(archive: Archive, visit: Visit) -> Response:
     name, branch, page = visit.suite, visit.query.get("branch", ""), runs_page(archive, visit)
+    if not archive.runs({"project": name[0], "suite": name[1]}, None, 1):
+        raise Refusal(404, "there are no runs of this suite")
     return visit.page(
         "suite",
         title=" / ".join(filter(None, name)),
@@ -10413,8 +10561,10 @@ def history_view(archive: Archive, visit: Visit) -> Response:
     found = archive.history(visit.suite, visit.needed("key"), visit.limit)
     if not found:
         raise Refusal(404, "no run of this suite has that case")
-    earlier = [case for _, case in (*found[1:], found[-1])]
-    history = [(run, case, changed_inputs(before, case)) for (run, case), before in zip(found, earlier)]
+    history = []
+    for position, (run, case) in enumerate(found):
+        earlier = sorted(found[position + 1 :], key=lambda other: branch_of(other[0]) != branch_of(run))
+        history.append((run, case, changed_inputs(earlier[0][1], case) if earlier else []))
     crumbs = [(run_title(found[0][0]), visit.link("suite", visit.suite))]
     return visit.page("history", title=cell_name(found[0][1]["cell"]), history=history, crumbs=crumbs)
 
@@ -10556,12 +10706,1141 @@ def serve(data_dir: str | None, host: str, port: int) -> None:
 
 
 # ======================================================================================================================
-# Importer: promptfoo configs as suites
+# promptfoo's languages: Nunjucks, JavaScript expressions and regexes; what would change meaning is Invalid
+# ======================================================================================================================
+
+NUNJUCKS_TAG = r"(?s)\{%-?\s*raw\s*-?%\}.*?endraw\s*-?%\}|(\{\{.*?\}\}|\{%.*?%\})"
+NUNJUCKS_SPELLINGS = (
+    (r"([=!]=)=", r"\1"),
+    (r"\belseif\b", "elif"),
+    (r"\|\s*dump\(", "| tojson("),
+    (r"\|\s*dump\b", "| to_json"),
+    (r"\|\s*load\b", "| from_json"),
+    (r"(?<!\bloop)\.length\b", " | length"),
+    (r"\bfor \w+, *\w+ in [\w.]+", r"\g<0> | items"),
+)
+ALIKE_FILTERS = "capitalize|d|default|first|from_json|items|join|last|length|lower|replace|safe|to_?json|trim|upper"
+PRINTED_VAR = r"\{\{\s*(\w+)\s*\}\}"
+PRINTED_ENV = r"\{\{\s*env\.(\w+)\s*\}\}"
+
+
+class Translated(NamedTuple):
+    source: str
+    needs: frozenset[str]  # the vars that it reads with no default
+
+
+def respelled(tag: re.Match[str]) -> str:
+    parts = re.split(r"""("[^"]*"|'[^']*')""", tag[0])
+    for pattern, spelling in NUNJUCKS_SPELLINGS if tag[1] else ():
+        parts[::2] = [re.sub(pattern, spelling, code) for code in parts[::2]]
+    return "".join(parts)
+
+
+@lru_cache(maxsize=2048)
+def from_nunjucks(text: str) -> Translated:
+    from jinja2 import meta
+
+    if not has_syntax(text):
+        return Translated(text, frozenset())
+    source = re.sub(NUNJUCKS_TAG, respelled, text)
+    try:
+        compiled(Template(source))
+    except RenderError as error:
+        raise Invalid(f"{error} (rewrite it in Jinja)") from None
+    tree, guarded = sandbox().parse(source), set()
+    for node in tree.find_all(nodes.Node):
+        if isinstance(node, nodes.Filter) and not re.fullmatch(ALIKE_FILTERS, node.name):
+            raise Invalid(f"the filter `{node.name}` differs between Nunjucks and Jinja (rewrite it in Jinja)")
+        if isinstance(node, (nodes.Call, nodes.Div, nodes.Include, nodes.Extends, nodes.Import, nodes.FromImport)):
+            raise Invalid("calls, division and includes differ between Nunjucks and Jinja (rewrite it in Jinja)")
+        if isinstance(node, nodes.For) and node.find(nodes.Assign):
+            raise Invalid("a `set` inside a loop outlives the loop only in Nunjucks (use Jinja's `namespace`)")
+        if isinstance(node, (nodes.Filter, nodes.Test)) and node.name in ("default", "d", "defined", "undefined"):
+            guarded.add(getattr(node.node, "name", ""))
+    needs = frozenset(meta.find_undeclared_variables(tree) - guarded - {"env"})
+    if "_conversation" in needs:
+        raise Invalid("tests do not see earlier answers (write the earlier turns in the test's `history`)")
+    return Translated(source, needs)
+
+
+def is_env_var(value: Any) -> bool:
+    return isinstance(value, str) and has_syntax(value) and not has_syntax(re.sub(PRINTED_ENV, "", value))
+
+
+def filled_in(text: str, variables: Json, *, kept: bool = True) -> str:
+    """Render now what the suite cannot render later. The environment must not end up in text that is `kept`."""
+    source, needs = from_nunjucks(text)
+    if not has_syntax(text):
+        return text
+    if kept and (compiled(Template(source)).env or any(is_env_var(variables.get(name)) for name in needs)):
+        raise Invalid("it reads the environment, which only a run may do (read it in the prompt, or with !expr)")
+    try:
+        return str(render(Template(source), {**dict.fromkeys(needs, ""), **variables}, hidden_env))
+    except RenderError as error:
+        raise Invalid(f"{error} (rewrite it in Jinja)") from None
+
+
+def unrendered(value: Any) -> Any:
+    is_live = any(isinstance(leaf, str) and has_syntax(leaf) for leaf in leaves(value))
+    return {"$raw": value} if is_live or re.search(r'"\$(raw|file|expr)":', dump_json(value)) else value
+
+
+def as_expression(text: str, variables: Json) -> Any:
+    """A template in a place where the suite takes text literally."""
+    if not has_syntax(text):
+        return text
+    if re.search(r"\{[%#]|\{\{-|-\}\}", text) or not filled_in(text, variables, kept=False):
+        return unrendered(filled_in(text, variables))
+    parts = re.split(r"(?s)\{\{\s*(.*?)\s*\}\}", from_nunjucks(text).source)
+    parts[::2] = [spaced_json(part) if part else "" for part in parts[::2]]
+    parts[1::2] = [code if re.fullmatch(r"[\w.]+", code) else f"({code})" for code in parts[1::2]]
+    return {"$expr": " ~ ".join(filter(None, parts))}
+
+
+JS_LITERAL = r"""'[^'\\]*'|"[^"\\]*"|-?\d+(?:\.\d+)?|true|false"""
+JS_STEP = r"""\.[A-Za-z_]\w*(?:\(\))?|\[(?:\d+|'[^'\\]*'|"[^"\\]*")\]"""
+JS_METHODS = {
+    ".trim()": "{}.strip()",
+    ".toLowerCase()": "{}.lower()",
+    ".toUpperCase()": "{}.upper()",
+    ".length": "({} | length)",
+}
+
+
+def from_js_value(code: Any, roots: dict[str, str]) -> str:
+    """A literal, or a path from one of the `roots`, as a Jinja expression."""
+    code = read_scalar(code).strip().rstrip(";")
+    if re.fullmatch(JS_LITERAL, code):
+        return str(code)
+    refusal = Invalid(f"{quoted(code)} is JavaScript (write it as a Jinja expression, or as a `python` assertion)")
+    found = re.fullmatch(rf"(?:JSON\.parse\((.+?)\)|(context\.vars|\w+))((?:{JS_STEP})*)", code)
+    if found is None or not (found[1] or found[2] in roots):
+        raise refusal
+    value = f"({from_js_value(found[1], roots)} | from_json)" if found[1] else roots[found[2]]
+    for step in re.findall(JS_STEP, found[3]):
+        if step in JS_METHODS:
+            value = JS_METHODS[step].format(value)
+        elif step.endswith(")") or (value == "output" and step[1].isdigit()):  # a character, an item or a tool call?
+            raise refusal
+        else:  # only a structured output has fields
+            value = ("output_json" if value == "output" else value) + step
+    return value.replace("(output | from_json)", "output_json")
+
+
+def from_js_condition(code: str, roots: dict[str, str]) -> str:
+    """Strict comparisons and substring tests, joined by && and ||. Loose equality and truthiness do not carry over."""
+    for sign, word in (("||", " or "), ("&&", " and ")):
+        if sign in code:
+            return word.join(from_js_condition(part, roots) for part in code.split(sign))
+    code = code.strip().rstrip(";")
+    if call := re.fullmatch(r"(!?)([^!]+?)\.(includes|startsWith|endsWith)\((.+)\)", code):
+        whole, part = from_js_value(call[2], roots), from_js_value(call[4], roots)
+        if "json" not in whole and part[0] not in "'\"":  # JavaScript looks for a number in text by its digits
+            part = f"({part} | string)"
+        test = f"{part} in {whole}" if call[3] == "includes" else f"{whole}.{call[3].lower()}({part})"
+        return f"not ({test})" if call[1] else test
+    if comparison := re.fullmatch(r"(.+?)(===|!==|[<>]=?)(.+)", code):
+        return f"{from_js_value(comparison[1], roots)} {comparison[2][:2]} {from_js_value(comparison[3], roots)}"
+    raise Invalid("JavaScript is not run (write a `jinja` expression, or a `python` assertion)")
+
+
+# In JavaScript, digits and word characters are ASCII, and $ does not match before a last newline.
+JS_REGEX_TOKEN = r"(?s)\\k<\w+>|\\.|\[\^?(?:\\.|[^\]\\])*\]|\(\?<(?![=!])|\(\?[^:=!<]|\{,|\$"
+JS_IN_CLASS = {r"\d": "0-9", r"\w": "_0-9A-Za-z", r"-\d": r"\-0-9", r"-\w": r"\-_0-9A-Za-z", "[": r"\["}
+JS_REGEX_SPELLINGS = {
+    r"\d": "[0-9]",
+    r"\D": "[^0-9]",
+    r"\w": "[_0-9A-Za-z]",
+    r"\W": "[^_0-9A-Za-z]",
+    r"\b": r"(?a:\b)",
+    r"\B": r"(?a:\B)",
+    "$": r"\Z",
+    "(?<": "(?P<",
+    "{,": r"\{,",
+    "[^]": r"[\s\S]",
+    "[]": "(?!)",
+}
+
+
+def respelled_regex(spellings: dict[str, str], found: re.Match[str]) -> str:
+    token = found[0]
+    if token in spellings:
+        return spellings[token]
+    if token.startswith("["):
+        return "[" + re.sub(r"(?s)-\\[dw]|\\.|\[", partial(respelled_regex, JS_IN_CLASS), token[1:])
+    if token.startswith(r"\k<"):
+        return f"(?P={token[3:-1]})"
+    if re.fullmatch(r"\(\?.|\\(?![bfnrsStuvx])[A-Za-z]", token):
+        raise Invalid(f"JavaScript and Python read {token} differently (write the pattern for Python's `re`)")
+    return token
+
+
+def from_js_regex(pattern: str) -> str:
+    return re.sub(JS_REGEX_TOKEN, partial(respelled_regex, JS_REGEX_SPELLINGS), pattern)
+
+
+# ======================================================================================================================
+# promptfoo's files: references, prompts and tables of tests, with a note for what is left behind
 # ======================================================================================================================
 
 
+class Note(str):
+    """A comment in the suite. It stands as an item of a list, or as a key that is not the first of its map."""
+
+
+def notes_on(names: Iterable[str], advice: Mapping[str, str]) -> Json:
+    """Only the names are quoted, since a value may be a credential."""
+    nearest = "domarinn has no such setting"
+    return {Note(f"`{name}` was not converted: {advice.get(name, nearest)}"): None for name in names}
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def as_map(value: Any) -> Json:
+    if value is not None and not isinstance(value, dict):
+        raise expected("a map", value)
+    return value or {}
+
+
+def as_javascript_reads(document: Any) -> Any:
+    """JavaScript has one kind of number, and prints 2.0 as 2."""
+    return map_leaves(lambda leaf: int(leaf) if type(leaf) is float and leaf.is_integer() else leaf, plain(document))
+
+
+def unused_name(name: str, used: set[str]) -> str:
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    used.add(free := next(name for name in names if name not in used))
+    return free
+
+
+SHORTHAND = (
+    r"(?s)(not-)?(i?contains(?:-all|-any)?|(?:contains|is)-(?:json|html|sql|xml)|equals|regex|starts-with|cost|latency"
+    r"|levenshtein|word-count|finish-reason|similar(?::cosine|:dot|:euclidean)?|javascript|python|ruby|webhook|pi"
+    r"|(?:llm|agent|search)-rubric|g-eval|(?:model-graded-)?factuality|model-graded-closedqa|classifier|moderation"
+    r"|(?:answer|context|conversation)-relevance|context-(?:faithfulness|recall)|guardrails|is-refusal|bleu|gleu|meteor"
+    r"|rouge-[lns]|perplexity(?:-score)?|is-valid-[a-z-]+-call|tool-call-f1|skill-used|(?:trajectory:|trace-)[a-z-]+)"
+    r"(?:\((\d+(?:\.\d+)?)\))?(?::(.*))?"
+)
+SHORTHAND_THRESHOLDS = {"similar": 0.8, "cost": 0.75, "latency": 0.75, "levenshtein": 0.75}
+
+
+def from_shorthand(cell: str) -> Json:
+    """An assertion from an `__expected` cell. Text that names no type is the whole answer."""
+    cell = re.sub(r"^grade:", "llm-rubric:", re.sub(r"^(?:fn|eval):", "javascript:", cell))
+    found = re.fullmatch(SHORTHAND, cell)
+    if found is None:
+        return {"type": "equals", "value": cell}
+    negation, kind, threshold, value = found.groups("")
+    limit = float(threshold) if threshold else SHORTHAND_THRESHOLDS.get(kind)
+    return without_none({"type": negation + kind, "value": value.strip() or None, "threshold": limit})
+
+
+def from_promptfoo_row(row: dict[str, str]) -> Json:
+    test: Json = {"vars": {}, "assert": [], "options": {}, "metadata": {}}
+    for column, cell in row.items():
+        if not re.match(
+            "__(expected|prefix|suffix|description|providerOutput|metric|threshold|metadata|config)", column
+        ):
+            test["vars"][column] = cell
+        elif not cell.strip() or column == "__metric":
+            continue
+        elif column.startswith("__expected"):
+            test["assert"].append({**from_shorthand(cell.strip()), "metric": row.get("__metric") or None})
+        elif column.startswith("__metadata"):
+            test["metadata"][column.partition(":")[2].removesuffix("[]")] = cell
+        elif column in ("__prefix", "__suffix"):
+            test["options"][column[2:]] = cell
+        else:
+            test[column[2:]] = unbare(bare_scalar(cell.strip())) if column.endswith("threshold") else cell
+    for position, check in enumerate(test["assert"], 1):
+        for column in (f"config:__expected{position}:threshold", "config:__expected:threshold")[: 1 + (position == 1)]:
+            if column in test:
+                check["threshold"] = test.pop(column)
+    return test
+
+
+CODE_FILE = r"\.(?:py|[cm]?[jt]s|rb|sh|go)(?::[\w.]+)?$"
+
+
+class PromptfooFiles:
+    """A config and the files that it names. Their content goes into the suite, which then runs from any folder."""
+
+    def __init__(self, path: Path) -> None:
+        if path.suffix.lower() not in STRUCTURED_FILES:
+            refuse_file(path, "only a YAML or JSON config can be imported (write what the script exports to JSON)")
+        self.config = as_javascript_reads(STRUCTURED_FILES[path.suffix.lower()](path))
+        if not isinstance(self.config, dict) or not self.config.keys() & {"providers", "targets"}:
+            refuse_file(path, 'is not a promptfoo config: it has no "providers"')
+        self.folder = Folder(path.parent)
+        self.source = Source(self.folder, Warnings())
+        self.referred = {"$schema"}  # top-level keys that only hold what a $ref names
+
+    def paths(self, reference: str) -> list[Path]:
+        name = reference.removeprefix(FILE_PREFIX)
+        if re.search(CODE_FILE, name) or re.match(r"exec:|\w+://", name):
+            raise Invalid(f"{quoted(name)} is not run or fetched (save what it gives as a file, and import again)")
+        return self.folder.glob(name)
+
+    def content(self, path: Path) -> Any:
+        return as_javascript_reads(STRUCTURED_FILES.get(path.suffix.lower(), read_text)(path))
+
+    def loaded(self, value: Any) -> Any:
+        """What a file:// or a $ref stands for."""
+        for _ in range(MAX_DEPTH):
+            if is_file_reference(value):
+                found = [self.content(path) for path in self.paths(value)]
+                return found[0] if len(found) == 1 else [item for items in found for item in as_list(items)]
+            if not is_form(value, "$ref"):
+                return value
+            file, _, pointer = read_scalar(value["$ref"]).partition("#")
+            steps = [int(step) if step.isdecimal() else step for step in pointer.split("/")[1:]]
+            target = dig(self.loaded(FILE_PREFIX + file) if file else self.config, *steps)
+            if target is None:
+                raise Invalid(f"the $ref {quoted(value['$ref'])} leads nowhere (write it out in place)")
+            self.referred.update(map(str, steps[:1]))
+            beside = {name: item for name, item in value.items() if name != "$ref"}
+            value = deep_merge(target, beside) if beside else target
+        raise Invalid("a $ref leads back to itself")
+
+    def entries(self, value: Any) -> Iterator[Any]:
+        """The items of a list, any of which may stand for several. One that cannot be read is given as its error."""
+        for entry in as_list(value):
+            try:
+                yield from map(self.loaded, as_list(self.loaded(entry)))
+            except Invalid as invalid:
+                yield invalid
+
+    def tests(self, value: Any) -> Iterator[Json]:
+        for entry in as_list(value):
+            try:
+                reference = dig(entry, "path") or entry
+                for path in self.paths(reference) if isinstance(reference, str) else [None]:
+                    yield from self._tests_in(path) if path else map(self.test, as_list(self.loaded(entry)))
+            except Invalid as invalid:
+                yield {
+                    "description": "Tests that were not converted",
+                    "unread": f"{invalid}; a `generator` can run a program",
+                }
+
+    def _tests_in(self, path: Path) -> list[Json]:
+        if path.suffix.lower() == ".csv":
+            return [from_promptfoo_row(row) for _, row in csv_rows(path)]
+        rows = self.content(path) if path.suffix.lower() in STRUCTURED_FILES else [row for _, row in table_rows(path)]
+        return [self.test(row, path.parent) for row in as_list(as_javascript_reads(rows))]
+
+    def test(self, entry: Any, folder: Path | None = None) -> Json:
+        test = as_map(self.loaded(entry))
+        variables: Json = {}
+        for part in as_list(test.get("vars")):
+            if isinstance(part, str):  # a file of vars is looked for beside the file of tests
+                part = FILE_PREFIX + os.path.relpath(
+                    (folder or self.folder.root) / part.removeprefix(FILE_PREFIX), self.folder.root
+                )
+            variables.update(as_map(self.loaded(part)))
+        maps = {name: as_map(self.loaded(test.get(name))) for name in ("options", "metadata")}
+        return {**without_none(test), **maps, "vars": variables, "assert": as_list(test.get("assert"))}
+
+    def var_choices(self, value: Any) -> list[Any]:
+        """promptfoo makes a test of each text in a list, and of each file that a glob matches."""
+        if is_file_reference(value):
+            return [self._var_file(path) for path in self.paths(value)]
+        if isinstance(dig(value, 0), str):
+            return [
+                choice for item in value for choice in (self.var_choices(item) if isinstance(item, str) else [item])
+            ]
+        return [value]
+
+    def _var_file(self, path: Path) -> str:
+        if re.search(r"(?i)\.(pdf|png|jpe?g|gif|webp|svg|mp[34]|wav)$", path.name):
+            raise Invalid(f"{path.name} is not text (save its text as a file, and import again)")
+        is_yaml = path.suffix in (".yaml", ".yml")
+        return to_json(self.content(path), separators=(",", ":")) if is_yaml else read_text(path).strip()
+
+    def prompts(self, raw: str) -> Iterator[str]:
+        is_path = re.fullmatch(r"[^\s{]+\.\w{1,5}(:\w+)?|(exec:|\w+://).*", raw)
+        for path in self.paths(raw) if is_path else ():
+            if path.suffix in STRUCTURED_FILES:
+                text = read_text(path)
+                is_template = path.suffix == ".json" and json_or_none(text) is None
+                yield text if is_template else dump_json(map_leaves(self.loaded, self.content(path)))
+            elif path.suffix in (".txt", ".jsonl"):
+                parts = re.split(r"(?m)^\s*---\s*$" if path.suffix == ".txt" else "\n", read_text(path))
+                yield from (part.strip().replace("\r\n", "\n") for part in parts if part.strip())
+            elif path.suffix in (".md", ".j2"):
+                yield read_text(path)
+            else:
+                raise Invalid(f"prompts are not read from {path.name} (give each a .txt file, and import again)")
+        if not is_path:
+            yield raw
+
+
+def from_promptfoo_prompt(text: str) -> Json:
+    if text.lstrip().startswith("- role:"):
+        turns = plain(parse_yaml(text, "the prompt"))
+    elif re.match(r'\s*(\[\s*\{\s*["%]|\{\s*")', text):
+        turns = json_or_none(re.sub(r"(:\s*)\{\{\s*([\w.]+)\s*\|\s*dump\s*\}\}", r'\1"{{ \2 }}"', text))
+    else:
+        return {"template": from_nunjucks(text).source}
+    if not isinstance(turns, list):
+        raise Invalid("it is JSON, but no fixed list of turns (write `messages`, with `history` for turns that vary)")
+    return {"messages": map_leaves(lambda leaf: from_nunjucks(leaf).source if isinstance(leaf, str) else leaf, turns)}
+
+
+# ======================================================================================================================
+# promptfoo's providers: models and HTTP endpoints that are sent what promptfoo sent them
+# ======================================================================================================================
+
+MODEL_ID = (
+    r"(openai|anthropic|azure|ollama|openrouter):(?:(chat|messages|responses|completion|embeddings?)(?::|$))?(.*)"
+)
+VENDORS: dict[str, Json] = {
+    "openai": {"base_url": "${env:OPENAI_BASE_URL:-https://api.openai.com/v1}"},
+    "anthropic": {"type": "anthropic", "base_url": "${env:ANTHROPIC_BASE_URL:-https://api.anthropic.com}"},
+    "azure": {"base_url": "https://${env:AZURE_API_HOST}", "api_key_env": ["AZURE_API_KEY", "AZURE_OPENAI_API_KEY"]},
+    "ollama": {"base_url": "${env:OLLAMA_BASE_URL:-http://localhost:11434}/v1"},
+    "openrouter": {"base_url": "https://openrouter.ai/api/v1", "api_key_env": "OPENROUTER_API_KEY"},
+}
+MODEL_PARAMS = (
+    r"temperature|top_[pk]|max_(completion_)?tokens|seed|stop(_sequences)?|(presence|frequency)_penalty|response_format"
+    r"|reasoning_effort|verbosity|thinking|tools|tool_choice|user|metadata|service_tier"
+)
+RENAMED_PARAMS = {"num_predict": "max_tokens", "max_output_tokens": "max_completion_tokens"}
+REASONING_MODEL = r"(?:^|[/:])(?:o[134]|gpt-[5-9])"
+TAKES_TEMPERATURE = r"claude-(?:3|\w+-4(?:-[0-6])?(?:-\d{8})?$)"
+PROVIDER_ADVICE = {
+    "apiKey": "put the key in an environment variable, and name that in `api_key_env`",
+    "prompts": "every provider gets every prompt; choose pairs with --provider and --prompt",
+    "delay": "set runner.rate_limit",
+    "env": "export these variables before the run",
+    **dict.fromkeys(("cost", "inputCost", "outputCost"), "set `pricing`"),
+    **dict.fromkeys(("auth", "signatureAuth", "session", "sessionParser"), "set `headers`, or use a `python` provider"),
+}
+
+
+def with_env_references(value: Any) -> Any:
+    """A model's settings are not templates, but they may name the environment."""
+    if not isinstance(value, str):
+        return value
+    text = re.sub(PRINTED_ENV, r"${env:\1}", value)
+    if has_syntax(text):
+        raise Invalid(
+            "a model's settings cannot be templates (write a provider for each value, or ${env:NAME:-default})"
+        )
+    return text
+
+
+def sent_params(vendor: str, model: str, config: Json) -> Json:
+    """The parameters that are set, and those that promptfoo adds unasked to the models that accept them."""
+    names = [name for name in config if name in RENAMED_PARAMS or re.fullmatch(MODEL_PARAMS, name)]
+    params = {RENAMED_PARAMS.get(name, name): config.pop(name) for name in names}
+    usual = {} if vendor == "ollama" or config.pop("omitDefaults", False) else {"temperature": 0, "max_tokens": 1024}
+    if "thinking" in params or "max_completion_tokens" in params:
+        usual.pop("max_tokens", None)
+    if vendor == "anthropic" and (params.keys() & {"thinking", "top_p"} or not re.match(TAKES_TEMPERATURE, model)):
+        usual.pop("temperature", None)
+    refused = ("temperature", "max_tokens") if re.search(REASONING_MODEL, model) else ()
+    params = {name: value for name, value in {**usual, **params}.items() if name not in refused}
+    return {**params, **as_map(config.pop("passthrough", None)), **as_map(config.pop("extra_body", None))}
+
+
+def from_promptfoo_model(name: str, config: Json) -> Json:
+    """Takes what it converts out of `config`."""
+    found = re.fullmatch(MODEL_ID, name.replace("azureopenai:", "azure:"))
+    vendor, route, model = found.groups("") if found else ("", "", "")
+    model = model or config.pop("model", "")
+    is_other_api = route == "completion" or (not route and re.match(r"(?!ft:)[\w-]+:", str(model)))
+    if not model or (is_other_api and vendor not in ("ollama", "openrouter")):
+        raise Invalid(
+            "this API has no provider here (use `type: openai` with a `base_url` if it is compatible, or `http`)"
+        )
+    embeds = route.startswith("embedding")
+    block = {"type": "embeddings" if embeds else "openai", "model": model, **VENDORS[vendor]}
+    if host := config.pop("apiHost", None):
+        block["base_url"] = f"https://{str(host).removeprefix('https://')}{'/v1' * (vendor == 'openai')}"
+    block["base_url"] = config.pop("apiBaseUrl", block["base_url"])
+    if variable := regex_search(config.get("apiKey", ""), r"^\$\{env:(\w+)\}$"):
+        config["apiKeyEnvar"] = variable
+        del config["apiKey"]
+    block["api_key_env"] = config.pop("apiKeyEnvar", block.get("api_key_env"))
+    request = without_none({"headers": config.pop("headers", None)})
+    if vendor == "azure":
+        path = f"/openai/deployments/{model}/{'embeddings' if embeds else 'chat/completions'}"
+        request |= {
+            "auth": "api_key",
+            "path": path,
+            "query": {"api-version": config.pop("apiVersion", "2024-12-01-preview")},
+        }
+    elif vendor == "ollama" or config.pop("apiKeyRequired", True) is False:
+        request["auth"] = "none"
+    params = {} if embeds else sent_params(vendor, str(model), config)
+    block = without_none({**block, "params": params or None, "request": request or None})
+    if route in ("responses", "completion") or (vendor == "ollama" and not route):
+        block[Note("this now calls the chat completions API, which may answer differently")] = None
+    if "tools" in params:
+        block[Note("text assertions do not see tool calls, as promptfoo's do; check those with `tool-call`")] = None
+    return block
+
+
+def from_promptfoo_endpoint(name: str, config: Json, prompts: Sequence[Json]) -> Json:
+    """Takes what it converts out of `config`."""
+    if unfit := config.keys() & {"request", "transformRequest", "multipart"}:
+        raise Invalid(f"`{min(unfit)}` builds the request (write `url`, `headers` and `body`, or a `python` provider)")
+    url, body = read_scalar(config.pop("url", name)), config.pop("body", None)
+    for field, value in as_map(config.pop("queryParams", None)).items():
+        text = read_scalar(value)
+        text = text if has_syntax(text) else quote(utf8(text), safe="")
+        url += f"{'&' if '?' in url else '?'}{quote(utf8(field))}={text}"
+    if isinstance(body, str) and (body := json_or_none(body)) is None:
+        raise Invalid("its body is text (write `body` as a map, which is encoded after it is rendered)")
+    chats = {"messages" in prompt for prompt in prompts}
+
+    def leaf(value: Any) -> Any:
+        if chats == {True} and re.fullmatch(r"\{\{\s*prompt\s*\}\}", str(value)):
+            return {"$expr": "messages"}  # promptfoo sends a chat prompt as a list
+        return from_nunjucks(value).source if isinstance(value, str) else value
+
+    method = str(config.pop("method", "GET")).upper()
+    block = {
+        "url": url,
+        "method": method,
+        "headers": config.pop("headers", None),
+        "body": None if method == "GET" else body,
+    }
+    block = {"type": "http", **without_none(map_leaves(leaf, block))}
+    block["output_expr"] = "response.json or response.text"
+    if code := config.pop("transformResponse", None) or config.pop("responseParser", None):
+        code = re.sub(r"^\s*\(json(?:,\s*text)?\)\s*=>", "", read_scalar(code))
+        block["output_expr"] = from_js_value(code, {"json": "response.json", "text": "response.text"})
+    if len(chats) > 1:
+        block[Note("`prompt` is a chat prompt as `role: text` lines; `!expr messages` gives the list of turns")] = None
+    return block
+
+
+def provider_options(entry: Any) -> Json:
+    """One form for `ID`, `{id: ID, …}` and `{ID: {…}}`."""
+    if isinstance(entry, str):
+        return {"id": entry}
+    if len(as_map(entry)) == 1 and "id" not in entry:
+        name, options = next(iter(entry.items()))
+        return {"label": dig(options, "id"), **as_map(options), "id": name}
+    return {**as_map(entry), "id": read_scalar(dig(entry, "id"))}
+
+
+def from_promptfoo_provider(options: Json, files: PromptfooFiles, prompts: Sequence[Json] = ()) -> Json:
+    name = options["id"]
+    if re.match(r"(exec|python|golang|ruby|file|package):", name) or re.search(CODE_FILE, name):
+        raise Invalid("promptfoo calls programs in its own way (adapt it to an `exec` or `python` provider)")
+    if options.get("transform"):
+        raise Invalid("its `transform` changes every answer (move it to defaultTest.options, and import again)")
+    config = dict(map_leaves(files.loaded, as_map(files.loaded(options.get("config")))))
+    if name == "echo":
+        block: Json = {"type": "echo"}
+        if any("messages" in prompt for prompt in prompts):
+            block[Note("this answers a chat prompt with its last turn, and promptfoo with all of it as JSON")] = None
+    elif re.match(r"https?(:|$)|\{\{", name):
+        block = from_promptfoo_endpoint(name, config, prompts)
+    else:
+        config = map_leaves(with_env_references, config)
+        block = from_promptfoo_model(with_env_references(name), config)
+    if block["type"] == "anthropic" and any(re.search(r"(?m)^\s*system:", p.get("template", "")) for p in prompts):
+        block[Note("promptfoo makes a turn of a prompt's `system:` line; write that prompt as `messages`")] = None
+    return {**block, **notes_on([*config, *sorted(options.keys() - {"id", "label", "config"})], PROVIDER_ADVICE)}
+
+
+# ======================================================================================================================
+# promptfoo's assertions: each as ours, or as a note and a check that fails
+# ======================================================================================================================
+
+# A check that was lost is replaced by one that always fails, with the same weight. So a test is green only if
+# promptfoo would have passed it, whatever the lost check had said.
+ALWAYS_FAILS = {"type": "jinja", "value": "not 'converted from promptfoo'"}
+DEFAULT_JUDGE, DEFAULT_EMBEDDER = "openai:chat:gpt-6-sol", "openai:embedding:text-embedding-3-large"
+ANTHROPIC_STOPS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
+NEAREST_ASSERTION = (
+    (r"python|ruby|webhook", "promptfoo calls it in its own way (adapt it to a `python` or `exec` assertion)"),
+    (r"tool|function-call", "check the calls with `tool-call`"),
+    (r"bleu|gleu|meteor|rouge", "the nearest measures are `token-f1` and `rouge-l`"),
+    (r"select-best|max-score", "answers are graded one at a time (give each an `llm-rubric`, and compare the scores)"),
+    (
+        r"graded|factual|g-eval|relevance|context|refusal|moderation|classif|rubric",
+        "say what it asks in an `llm-rubric`",
+    ),
+    (r"", "the nearest is a `python` assertion"),
+)
+CAVEATS = {
+    "contains-json": "this reads the first JSON object or array, where promptfoo tries every object, even a broken one",
+    "rouge-l": "promptfoo counts punctuation and scores by sentence, so check the threshold",
+}
+
+
+def without_notes(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: without_notes(item) for name, item in value.items() if type(name) is not Note}
+    return [without_notes(item) for item in value if type(item) is not Note] if isinstance(value, list) else value
+
+
+def checks_in(items: list[Any]) -> list[Json]:
+    return [item for item in items if type(item) is not Note]
+
+
+def lost_check(check: Any, invalid: Invalid) -> list[Any]:
+    shown = without_none({name: dig(check, name) for name in ("type", "value", "threshold")})
+    note = Note(f"{quoted(shown, 300) if shown else 'an assertion'} was not converted: {invalid}")
+    weight = dig(check, "weight")
+    if weight == 0 and dig(check, "type") != "assert-set":  # it had no say in the verdict
+        return [note]
+    return [note, {**ALWAYS_FAILS, **({"weight": weight} if is_number(weight) and weight > 0 else {})}]
+
+
+class PromptfooGraders:
+    """The judge and the embeddings model of the suite, as assertions come to need them."""
+
+    def __init__(self, files: PromptfooFiles) -> None:
+        self.files = files
+        self.grader: Json = {}
+        self.embedder: Json = {}
+
+    def _model(self, entry: Any, default: str, types: Collection[str]) -> Json:
+        block = from_promptfoo_provider(provider_options(self.files.loaded(entry or default)), self.files)
+        if block["type"] not in types:
+            raise Invalid(f"its provider must be of type {' or '.join(types)}")
+        if not entry:
+            block[Note("promptfoo picks this model by the keys that are set; this is its choice for OpenAI")] = None
+        return block
+
+    def judged_by(self, entry: Any) -> Json:
+        """The first judge becomes the suite's. Gives what an assertion must add to have this one."""
+        entry = entry.get("text") if is_form(entry, "text", "embedding") else entry
+        grader = {"provider": self._model(entry, DEFAULT_JUDGE, JUDGES)}
+        params = grader["provider"].get("params", {})
+        params.pop("response_format", None)  # the verdict has a format of its own
+        self.grader = self.grader or grader
+        return {} if grader == self.grader else {"grader": grader}
+
+    def embedded_by(self, entry: Any) -> None:
+        block = {"id": "embeddings", **self._model(dig(entry, "embedding") or entry, DEFAULT_EMBEDDER, ["embeddings"])}
+        self.embedder = self.embedder or block
+        if without_notes(block) != without_notes(self.embedder):
+            raise Invalid("a suite has one embeddings model (move this test to a suite of its own)")
+
+
+class PromptfooCase:
+    """One test with one value for each var. It converts that test's assertions."""
+
+    def __init__(self, graders: PromptfooGraders, test: Json, variables: Json, providers: list[Json]) -> None:
+        self.graders, self.files, self.variables, self.providers = graders, graders.files, variables, providers
+        self.options, self.threshold = test["options"], test.get("threshold")
+
+    def checks(self, entries: Any) -> list[Any]:
+        items: list[Any] = []
+        for check in self.files.entries(entries):
+            try:
+                if isinstance(check, Invalid):
+                    raise check
+                items += self._set(check) if dig(check, "type") == "assert-set" else [self._check(as_map(check))]
+            except Invalid as invalid:
+                items += lost_check(check, invalid)
+        return items
+
+    def _set(self, group: Json) -> list[Any]:
+        """A set's members take its place, and share its weight."""
+        if group.get("threshold") is not None and self.threshold is None:
+            raise Invalid("a test has one threshold (give the set a test of its own, with this threshold)")
+        items = self.checks(group.get("assert"))
+        total, weight = sum(check.get("weight", 1) for check in checks_in(items)), group.get("weight", 1)
+        if not (total and is_number(weight) and weight > 0):
+            raise Invalid("a set with no weight has no equivalent (list its assertions in the test)")
+        for check in checks_in(items):
+            check["weight"] = check.get("weight", 1) * weight / total
+            check.update(without_none({"metric": check.get("metric", group.get("metric"))}))
+        return items
+
+    def _check(self, check: Json) -> Json:
+        name = read_scalar(check.get("type")).removesuffix(":cosine")
+        kind = name.removeprefix("not-")
+        convert = next((method for pattern, method in self.CONVERTERS if re.fullmatch(pattern, kind)), None)
+        if convert is None:
+            raise Invalid(next(advice for pattern, advice in NEAREST_ASSERTION if re.search(pattern, kind)))
+        if check.get("normalizeUnicode"):
+            raise Invalid("text is compared as it is (normalize it in a `python` assertion)")
+        output = "output"
+        for code in (self.options.get("transform") or self.options.get("postprocess"), check.get("transform")):
+            output = from_js_value(code, {"output": output, "context.vars": "vars"}) if code else output
+        found = {"type": kind, **convert(self, {**check, "type": kind, "output": output})}
+        found["type"] = "not-" * (name != kind) + found["type"]
+        if output != "output" and kind not in ("javascript", "cost", "latency", "finish-reason"):
+            found["transform"] = output
+        metric = check.get("metric") and filled_in(read_scalar(check["metric"]), self.variables)
+        found = {**found, **without_none({"weight": check.get("weight"), "metric": metric or None})}
+        try:
+            ASSERTIONS[found["type"]].read(
+                without_notes({**found, "grader": None} if "grader" in found else found), self.files.source
+            )
+        except Invalid as invalid:
+            raise Invalid(f"{invalid} (write it anew)") from None
+        return {**found, Note(CAVEATS[kind]): None} if kind in CAVEATS else found
+
+    def _text(self, value: Any) -> str:
+        """A value as a Nunjucks template. A file's text is no template, and a list prints with bare commas."""
+        if is_file_reference(value):
+            text = read_scalar(self.files.loaded(value)).strip()
+            return f"{{% raw %}}{text}{{% endraw %}}" if has_syntax(text) else text
+
+        def with_commas(found: re.Match[str]) -> str:
+            return f"{{{{ {found[1]} | join(',') }}}}" if isinstance(self.variables.get(found[1]), list) else found[0]
+
+        return re.sub(PRINTED_VAR, with_commas, read_scalar(value))
+
+    def _now(self, value: Any) -> str:
+        return filled_in(self._text(value), self.variables)
+
+    def _reference(self, check: Json) -> Json:
+        return {"value": from_nunjucks(self._text(check.get("value"))).source}
+
+    def _substring(self, check: Json) -> Json:
+        return {"value": as_expression(self._text(check.get("value")), self.variables)}
+
+    def _substrings(self, check: Json) -> Json:
+        values = self.files.loaded(check.get("value"))
+        if isinstance(values, list):
+            return {"values": [as_expression(self._text(value), self.variables) for value in values]}
+        fields = re.findall(r'\s*(?:"((?:\\.|""|[^"\\])*)"|([^,\s][^,]*))', self._now(check.get("value")))
+        return {
+            "values": [unrendered(bare.strip() or re.sub(r'\\(["\\])|"(")', r"\1\2", text)) for text, bare in fields]
+        }
+
+    def _regex(self, check: Json) -> Json:
+        return {"value": unrendered(from_js_regex(self._now(check.get("value"))))}
+
+    def _equals(self, check: Json) -> Json:
+        value = self.files.loaded(check.get("value"))
+        if isinstance(check.get("value"), list):  # promptfoo renders the texts in a list, but nothing in a map
+            value = [self._now(item) if isinstance(item, str) else item for item in value]
+        return {"value": unrendered(value)} if isinstance(value, (dict, list)) else self._reference(check)
+
+    def _json(self, check: Json) -> Json:
+        value = check.get("value")
+        if not value:
+            return {}
+        is_inline = isinstance(value, str) and not is_file_reference(value)
+        schema = as_map(plain(parse_yaml(self._now(value), "the schema")) if is_inline else self.files.loaded(value))
+        if re.search(r'"items":\[|"dependencies":', dump_json(schema)):  # promptfoo's default draft
+            schema = {"$schema": "http://json-schema.org/draft-07/schema#", **schema}
+        if re.search(r'"format":"', dump_json(schema)):
+            return {"schema": schema, Note("promptfoo enforces `format` in a schema; here, add a `pattern`"): None}
+        return {"schema": schema}
+
+    def _budget(self, check: Json) -> Json:
+        return {"max": check.get("threshold")}
+
+    def _levenshtein(self, check: Json) -> Json:
+        limit = check.get("threshold", 5)
+        return {**self._reference(check), "max": math.floor(limit) if is_number(finite(limit)) else limit}
+
+    def _rouge(self, check: Json) -> Json:
+        return {**self._reference(check), "threshold": check.get("threshold", 0.75)}
+
+    def _word_count(self, check: Json) -> Json:
+        value = check.get("value")
+        low, high = (
+            (value.get("min"), value.get("max")) if isinstance(value, dict) else [json_or_none(self._now(value))] * 2
+        )
+        bounds = [
+            f"output.split() | length {sign} {end}" for sign, end in ((">=", low), ("<=", high)) if is_number(end)
+        ]
+        return {"type": "jinja", "value": " and ".join(bounds)}
+
+    def _javascript(self, check: Json) -> Json:
+        roots = {"output": check["output"], "context.vars": "vars"}
+        code = "" if is_file_reference(check.get("value")) else self._now(check.get("value"))
+        return {"type": "jinja", "value": from_js_condition(code, roots)}
+
+    def _finish_reason(self, check: Json) -> Json:
+        types, reason = {provider["type"] for provider in self.providers}, self._now(check.get("value")).lower()
+        if types not in ({"openai"}, {"anthropic"}):
+            raise Invalid("`stop-reason` takes the vendor's own word (write a test for each, with `only_providers`)")
+        return {"type": "stop-reason", "value": ANTHROPIC_STOPS.get(reason, reason) if "anthropic" in types else reason}
+
+    def _rubric(self, check: Json) -> Json:
+        if check.get("rubricPrompt") or self.options.get("rubricPrompt"):
+            raise Invalid("it has its own rubricPrompt (save that as a file, and name it in `grader.template`)")
+        found = self._reference(check)
+        if check.get("threshold") is not None:
+            note = Note("the score alone decides; promptfoo also wants the judge to say that it passes")
+            found = {**found, "threshold": check["threshold"], note: None}
+        return {**found, **self.graders.judged_by(check.get("provider") or self.options.get("provider"))}
+
+    def _similar(self, check: Json) -> Json:
+        if self.threshold is not None:
+            raise Invalid("`similar` scores (cosine + 1) / 2, not the cosine (add it, and raise the test's threshold)")
+        found = {**self._reference(check), "threshold": check.get("threshold", 0.75)}
+        self.graders.embedded_by(check.get("provider") or dig(self.options, "provider", "embedding"))
+        return found
+
+    CONVERTERS = (
+        ("i?contains|starts-with", _substring),
+        ("i?contains-(any|all)", _substrings),
+        ("regex", _regex),
+        ("equals", _equals),
+        ("(is|contains)-json", _json),
+        ("cost|latency", _budget),
+        ("levenshtein", _levenshtein),
+        ("rouge-l", _rouge),
+        ("word-count", _word_count),
+        ("javascript", _javascript),
+        ("finish-reason", _finish_reason),
+        ("llm-rubric", _rubric),
+        ("similar", _similar),
+    )
+
+
+# ======================================================================================================================
+# Importer: promptfoo configs as suites
+# ======================================================================================================================
+
+TEST_KEYS = frozenset({"description", "vars", "assert", "threshold", "options", "metadata", "providers"})
+TEST_OPTIONS = "transform|postprocess|prefix|suffix|provider|rubricPrompt|disable(VarExpansion|DefaultAsserts)"
+TEST_ADVICE = {
+    "provider": "add it to `providers`, and name it in this test's `only_providers`",
+    "providerOutput": "put the text in a var, and grade it with an `echo` provider",
+    "prompts": "every test gets every prompt; give this one a suite of its own",
+    "assertScoringFunction": "use `weight` and `threshold`, or one `python` assertion",
+    "transformVars": "work the vars out in the prompt's template, or in a `generator`",
+    "storeOutputAs": "tests do not see earlier answers; write the earlier turns in `history`",
+    "repeat": "pass --repeat",
+    "runSerially": "set runner.concurrency to 1",
+}
+SUITE_ADVICE = {
+    "env": "export these variables before the run",
+    "outputPath": "pass --report FILE",
+    "sharing": "pass --share",
+    "repeat": "pass --repeat",
+    "cache": "pass --no-cache to go without the cache",
+    "delay": "set runner.rate_limit",
+    "tags": "set defaults.tags",
+    "derivedMetrics": "work them out from `--format json`",
+    "extensions": "hooks are not run; set up before the run, or make the tests with a `generator`",
+    "redteam": "let promptfoo generate the attacks, and import the file of tests that it writes",
+}
+RUNNER_KEYS = {"maxConcurrency": "concurrency", "timeoutMs": "timeout_ms"}
+SUITE_KEYS = ("description", "providers", "targets", "prompts", "tests", "scenarios", "defaultTest", "evaluateOptions")
+
+
+def resolved_var(name: str, variables: Json, chain: tuple[str, ...] = ()) -> Any:
+    """promptfoo's vars see one another and ours do not, so they are filled in now."""
+    value = variables[name]
+    if not isinstance(value, str) or not has_syntax(value) or is_env_var(value):
+        return "" if value is None else value
+    if name in chain or len(chain) > 10:
+        raise Invalid(f'the var "{name}" refers to itself, or through too many others (write its value out)')
+    words = re.findall(r"\w+", " ".join(re.findall(NUNJUCKS_TAG, value)))
+    seen = {word: resolved_var(word, variables, (*chain, name)) for word in variables.keys() & words}
+    unknown = set(re.findall(r"\{\{\s*([A-Za-z_]\w*)", value)) - {"env", *seen}
+    if (unknown and "{%" not in value) or re.search(r"(?m)\{%[^%]*$|\{\{[^}]*$|\{#[^#]*$", value):
+        # With an unknown var or an open tag it is no template to promptfoo, but for the known vars that it prints.
+        return re.sub(PRINTED_VAR, lambda tag: filled_in(tag[0], seen) if tag[1] in seen else tag[0], value)
+    return filled_in(value, seen)
+
+
+def merged_tests(base: Json, over: Json) -> Json:
+    maps = {name: {**base.get(name, {}), **over.get(name, {})} for name in ("vars", "options", "metadata")}
+    return {**base, **over, **maps, "assert": base.get("assert", []) + over.get("assert", [])}
+
+
+def needed_vars(value: Any) -> set[str]:
+    """The vars that the converted templates in a value read."""
+    if is_form(value, "$raw", "$expr"):
+        return set() if "$raw" in value else needed_vars(f"{{{{ {value['$expr']} }}}}")
+    if isinstance(value, (dict, list)):
+        return set().union(*map(needed_vars, value.values() if isinstance(value, dict) else value))
+    with contextlib.suppress(Invalid):  # text that is never rendered, as in a schema
+        return set(from_nunjucks(value).needs) if isinstance(value, str) else set()
+    return set()
+
+
+def settle_weightless(test: Json) -> None:
+    """In promptfoo, an assertion of weight 0 cannot fail a test. Here that is so only under a threshold."""
+    checks = checks_in(test["shared"] + test["assert"])
+    counted = [check["type"].removeprefix("not-") for check in checks if check.get("weight") != 0]
+    if len(counted) == len(checks) or (counted and test["threshold"] is not None):
+        return
+    if counted and not {"llm-rubric", "similar", "rouge-l"} & set(counted):
+        test["threshold"] = 1  # the others score 0 or 1, so this asks that they all pass
+        return
+    advice = Invalid("weight 0 would still fail this test (add it, and give the test a `threshold`)")
+    for part in ("shared", "assert"):
+        test[part] = [lost_check(item, advice)[0] if dig(item, "weight") == 0 else item for item in test[part]]
+
+
+class Importer:
+    """Converts each test with promptfoo's defaults merged in, then moves what all tests share back to `defaults`."""
+
+    def __init__(self, path: Path) -> None:
+        self.files = PromptfooFiles(path)
+        self.config = self.files.config
+        try:
+            self.defaults = self.files.test(self.config.get("defaultTest"))
+        except Invalid as invalid:  # every test would lose its checks
+            raise Invalid(*invalid.under("defaultTest", (shown_path(path), 0))) from None
+        self.graders = PromptfooGraders(self.files)
+        self.names: dict[str, str] = {}  # promptfoo's id for each of ours
+        self.tests = [merged_tests({**self.defaults, "assert": []}, test) for test in self._all_tests()]
+        self.affixes = [name for name in ("prefix", "suffix") if any(test["options"].get(name) for test in self.tests)]
+        self.prompts = list(self._prompts())
+        self.providers = list(self._providers())
+        self.needs = needed_vars(self.prompts) | (needed_vars(self.providers) - {"prompt", "messages"})
+        self.prompt_text = "\n".join(map(str, leaves(without_notes(self.prompts))))
+
+    def _all_tests(self) -> Iterator[Json]:
+        yield from self.files.tests(self.config.get("tests") or ([] if self.config.get("scenarios") else [{}]))
+        for scenario in self.files.entries(self.config.get("scenarios")):
+            if not dig(scenario, "config"):
+                yield {"unread": str(scenario) if isinstance(scenario, Invalid) else "a scenario has no `config`"}
+                continue
+            pairs = itertools.product(
+                self.files.tests(scenario["config"]), self.files.tests(scenario.get("tests") or [{}])
+            )
+            yield from itertools.starmap(merged_tests, pairs)
+
+    def _prompts(self) -> Iterator[Any]:
+        entries, used = self.config.get("prompts", "{{prompt}}"), set[str]()
+        if isinstance(entries, dict):
+            entries = [{"raw": raw, "label": label} for raw, label in entries.items()]
+        for entry in as_list(entries):
+            raw = dig(entry, "raw") or dig(entry, "id") or entry
+            name = dig(entry, "label") or (dig(entry, "raw") and dig(entry, "id"))
+            name = name or regex_search(raw, r"^\S*?([\w-]+)\.\w+$") or "prompt"
+            try:
+                for text in self.files.prompts(read_scalar(raw)):
+                    prompt = {"id": unused_name(str(name), used), **from_promptfoo_prompt(text)}
+                    if self.affixes and "template" in prompt:
+                        prefix, suffix = (
+                            f"{{{{ prompt_{end} }}}}" * (end in self.affixes) for end in ("prefix", "suffix")
+                        )
+                        prompt["template"] = prefix + prompt["template"] + suffix
+                    Prompt.read(prompt, self.files.source)
+                    lost = ["config"] * bool(dig(entry, "config")) + self.affixes * ("messages" in prompt)
+                    yield {**prompt, **notes_on(lost, {"config": "set `params` on a provider"})}
+            except Invalid as invalid:
+                yield Note(f"the prompt {quoted(raw, 300)} was not converted: {invalid}")
+
+    def _providers(self) -> Iterator[Any]:
+        used = {"embeddings"}
+        for entry in as_list(self.config.get("providers") or self.config.get("targets")):
+            is_program = re.search(CODE_FILE, str(entry))
+            for item in [entry] if is_program else self.files.entries([entry]):
+                name = entry if isinstance(entry, str) else ""
+                try:
+                    if isinstance(item, Invalid):
+                        raise item
+                    options = provider_options(item)
+                    name = str(options.get("label") or options["id"].partition("?")[0])
+                    block = from_promptfoo_provider(options, self.files, checks_in(self.prompts))
+                except Invalid as invalid:
+                    yield Note(f"the provider {quoted(name)} was not converted: {invalid}")
+                else:
+                    name = unused_name(re.sub(PRINTED_ENV, r"\1", name), used)
+                    self.names[name] = options["id"]
+                    yield {"id": name, **block}
+
+    def _providers_for(self, test: Json) -> list[Json]:
+        """A name in a test's `providers` is a label, an id, an id's first parts, or a prefix with a star."""
+        wanted = [read_scalar(name) for name in as_list(test.get("providers", "*"))]
+        starts = tuple(name[:-1] if name.endswith("*") else f"{name}:" for name in wanted)
+        ours = [
+            name
+            for name, theirs in self.names.items()
+            if f"{name}:".startswith(starts) or f"{theirs}:".startswith(starts)
+        ]
+        if not ours and "providers" in test:
+            raise Invalid(f"it runs only on {quoted(wanted)}, which is not in this suite (add that provider)")
+        return [provider for provider in checks_in(self.providers) if provider["id"] in ours]
+
+    def _variant(self, test: Json, picks: Json) -> Json:
+        options, providers = test["options"], self._providers_for(test)
+        picks = {name: value.removesuffix("\n") if isinstance(value, str) else value for name, value in picks.items()}
+        picks |= {f"prompt_{name}": options[name] for name in self.affixes if options.get(name)}
+        variables = {name: resolved_var(name, picks) for name in picks}
+        shared, own = [] if options.get("disableDefaultAsserts") else self.defaults["assert"], test["assert"]
+        if len(own) == 1 and not shared and "threshold" not in test and dig(own, 0, "type") == "assert-set":
+            test = {**test, "threshold": own[0].get("threshold")}  # the set is the whole test
+        case = PromptfooCase(self.graders, test, variables, providers)
+        found: Json = {
+            "only_providers": [provider["id"] for provider in providers] if "providers" in test else None,
+            "threshold": test.get("threshold"),
+            "vars": {name: self._var(picks[name], value) for name, value in variables.items()},
+            "shared": case.checks(shared),
+            "assert": case.checks(own),
+        }
+        if found["threshold"] is not None and not checks_in(found["shared"] + found["assert"]):
+            found["threshold"] = None
+        settle_weightless(found)
+        # Nunjucks reads a missing var as nothing, and here it would be an error.
+        found["vars"] |= dict.fromkeys(
+            sorted((self.needs | needed_vars([found["shared"], found["assert"]])) - variables.keys()), ""
+        )
+        return {**found, **self._var_notes(variables)}
+
+    def _var(self, written: Any, value: Any) -> Any:
+        """The suite's text is trusted with the environment, so a table's text must not gain that by moving into it."""
+        if is_env_var(written) and written not in leaves(self.config):
+            raise Invalid("a var from a file reads the environment (if that is meant, set it in defaults.vars)")
+        return value if is_env_var(written) else unrendered(value)
+
+    def _var_notes(self, variables: Json) -> Json:
+        notes = []
+        for name, value in variables.items():
+            is_printed = name in re.findall(PRINTED_VAR, self.prompt_text)
+            if is_printed and isinstance(value, (list, dict)):
+                notes.append(f"the prompt now prints `{name}` as JSON; for promptfoo's form of a list, add | join(',')")
+            elif is_printed and re.match(r'\s*\[\s*\{\s*"(role|content)"', str(value)):
+                notes.append(f"`{name}` is sent as text; if it is the conversation, move it to `history`")
+            elif value in ([], {}) and re.search(rf"\b(if|not|and|or) {re.escape(name)}\b(?! \|)", self.prompt_text):
+                notes.append(f"`{name}` is empty, which the prompt's `if` now takes as false and Nunjucks as true")
+        return dict.fromkeys(map(Note, notes))
+
+    def _variants(self, test: Json) -> list[Json]:
+        """One test with a matrix if its variants differ in nothing else, or else each of them."""
+        if "unread" in test:
+            raise Invalid(test["unread"])
+        expands = not test["options"].get("disableVarExpansion")
+        choices = {
+            name: self.files.var_choices(value) if expands or isinstance(value, str) else [value]
+            for name, value in test["vars"].items()
+        }
+        if math.prod(map(len, choices.values())) > MAX_MATRIX:
+            raise Invalid(f"its lists make more than {MAX_MATRIX:,} tests (split it)")
+        variants = [self._variant(test, dict(zip(choices, picks))) for picks in itertools.product(*choices.values())]
+        axes = {name: values for name, values in choices.items() if len(values) > 1}
+        rests = [
+            {**found, "vars": {name: found["vars"][name] for name in found["vars"] if name not in axes}}
+            for found in variants
+        ]
+        labels = [[value for value in values if re.fullmatch(r"[^{\n]{1,80}", str(value))] for values in axes.values()]
+        fit_ids = all(len(set(map(str, short))) == len(values) for short, values in zip(labels, axes.values()))
+        return [{"matrix": axes or None, **rests[0]}] if fit_ids and rests.count(rests[0]) == len(rests) else variants
+
+    def _converted_tests(self) -> Iterator[Json]:
+        used: set[str] = set()
+        for position, test in enumerate(self.tests, 1):
+            try:
+                variants = self._variants(test)
+            except Invalid as invalid:
+                lost = [Note(f"this test was not converted: {invalid}"), dict(ALWAYS_FAILS)]
+                variants = [{"vars": dict.fromkeys(sorted(self.needs), ""), "shared": [], "assert": lost}]
+            names = [name for name in test["options"] if not re.fullmatch(TEST_OPTIONS, name)]
+            notes = notes_on([*sorted(test.keys() - TEST_KEYS - {"unread"}), *names], TEST_ADVICE)
+            description = test.get("description")
+            name = FILTERS["slugify"](description or "")[:60].rstrip("-") or f"test-{position}"
+            for found in variants:
+                if notes:  # it is no longer the test that it was, whatever its assertions score
+                    found |= {"threshold": None, "assert": [*found["assert"], *notes, dict(ALWAYS_FAILS)]}
+                tags = [
+                    f"{label}:{value}" for label, value in test["metadata"].items() if isinstance(value, (str, int))
+                ]
+                tags += ["unconverted"] * (ALWAYS_FAILS["value"] in leaves([found["shared"], found["assert"]]))
+                yield {"id": unused_name(name, used), "description": description, "tags": tags, **found}
+
+    def _shared(self, tests: list[Json]) -> Json:
+        """Take out of the tests what `defaults` can say once."""
+        variables = {}
+        for name in self.defaults["vars"]:
+            values = [test["vars"][name] for test in tests if name in test["vars"]]
+            if len(values) == len(tests) > 0:
+                usual = Counter(map(canonical_json, values)).most_common(1)[0][0]
+                for test in tests:
+                    if canonical_json(test["vars"][name]) == usual:
+                        variables[name] = test["vars"].pop(name)
+        checks = [test.pop("shared") for test in tests]
+        if checks and checks.count(checks[0]) == len(checks):
+            return {"vars": variables, "assert": checks[0]}
+        for test, shared in zip(tests, checks):
+            test["assert"] = shared + test["assert"]
+        return {"vars": variables}
+
+    def suite(self) -> Json:
+        tests = list(self._converted_tests())
+        options = self.config.get("evaluateOptions")
+        options = options if isinstance(options, dict) else {}
+        suite = {
+            "version": 1,
+            "description": self.config.get("description"),
+            "providers": self.providers + [self.graders.embedder] * bool(self.graders.embedder),
+            "prompts": self.prompts,
+            "grader": self.graders.grader,
+            "runner": {ours: options[theirs] for theirs, ours in RUNNER_KEYS.items() if options.get(theirs)},
+            "defaults": without_empty(self._shared(tests)),
+            "tests": list(map(without_empty, tests)),
+        }
+        known = {*SUITE_KEYS, *RUNNER_KEYS, *self.files.referred, "showProgressBar"}
+        return without_empty(
+            {**notes_on([name for name in (*self.config, *options) if name not in known], SUITE_ADVICE), **suite}
+        )
+
+
+def without_empty(values: Json) -> Json:
+    return {name: value for name, value in values.items() if type(name) is Note or value not in (None, [], {})}
+
+
+class SuiteWriter(yaml.SafeDumper):
+    """PyYAML writes no comments, so a note is written as a tagged number and swapped for its text afterwards."""
+
+    def __init__(self) -> None:
+        self.text, self.notes, self.mark = io.StringIO(), list[str](), f"!note{os.urandom(8).hex()}"
+        super().__init__(self.text, allow_unicode=True, sort_keys=False, width=2**30)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def represent_data(self, data: Any) -> yaml.Node:
+        if type(data) is Note:
+            self.notes.append(printable(CREDENTIALS.mask(" ".join(data.split()))))
+            return yaml.ScalarNode(self.mark, str(len(self.notes) - 1))
+        if is_form(data, "$raw", "$expr") and len(data) == 1:
+            ((form, value),) = data.items()
+            node = self.represent_data(value)
+            node.tag = "!" + form[1:]
+            return node
+        if not isinstance(data, str):
+            return super().represent_data(data)
+        # PyYAML quotes by the rules of YAML 1.1, to which 1e3 is text.
+        needs_quotes = re.search(UNPRINTABLE, data) or isinstance(bare_scalar(data), Bare)
+        return yaml.ScalarNode(YAML_CORE + "str", data, style='"' if needs_quotes else "|" if "\n" in data else None)
+
+    def written(self, suite: Json) -> str:
+        self.open()
+        self.represent(suite)
+        self.close()
+        line = rf"(?m)^( *)(?:- )?{self.mark} '(\d+)'(?:: null)?$"
+        return re.sub(line, lambda found: f"{found[1]}# NOTE: {self.notes[int(found[2])]}", self.text.getvalue())
+
+
+def validation_problems(text: str) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, SUITE_FILES[0])
+        path.write_text(text, encoding="utf-8")
+        try:
+            validate(str(path))
+        except UsageError as error:  # the lines move once these are put above them
+            return [re.sub(rf"{re.escape(shown_path(path))}(:\d+)?:? ?", "", line) for line in str(error).split("\n")]
+    return []
+
+
+INVALID_SUITE = "this suite does not pass `validate` yet: "
+
+
 def import_promptfoo(path: Path) -> tuple[str, list[str]]:
-    raise NotImplementedError
+    """A promptfoo config as the text of a suite, and the notes in that text."""
+    writer = SuiteWriter()
+    with CPU_LIMIT.enforced():
+        text = writer.written(Importer(path).suite())
+    problems = [INVALID_SUITE + printable(CREDENTIALS.mask(problem)) for problem in validation_problems(text)]
+    return "".join(f"# NOTE: {problem}\n" for problem in problems) + text, problems + writer.notes
 
 
 # ======================================================================================================================
@@ -10704,11 +11983,9 @@ SCHEMAS = {"config": config_schema, "result": result_schema}
 
 
 def view_of(args: Arguments) -> View:
-    wanted = args.color == "always" or (args.color == "auto" and not os.environ.get("NO_COLOR") and sys.stdout.isatty())
+    by_default = args.color == "auto" and not os.environ.get("NO_COLOR") and is_terminal(sys.stdout)
     given = {name: getattr(args, name) for name in ("failed", "case", "diffs") if hasattr(args, name)}
-    return View(
-        color=wanted and (args.color == "always" or os.environ.get("TERM") != "dumb"), verbose=args.verbose, **given
-    )
+    return View(color=by_default or args.color == "always", verbose=args.verbose, **given)
 
 
 @contextlib.contextmanager
@@ -10720,7 +11997,7 @@ def standard_output(is_data: bool = False) -> Iterator[IO[str]]:
         yield sys.stdout
         sys.stdout.flush()
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence(sys.stdout)
         if not isinstance(error, BrokenPipeError):
             raise Error(f"cannot write to standard output: {error.strerror}") from None
 
@@ -10794,7 +12071,8 @@ def run_command(args: Arguments) -> int:
 
 def merge_command(args: Arguments) -> int:
     outputs = Outputs(args)
-    check_option("min_pass_rate", args.min_pass_rate)
+    for name in ("min_pass_rate", "against"):
+        check_option(name, getattr(args, name))
     bar = Bar(args.gate, args.min_pass_rate, args.allow_empty)
     return outputs.write_verdict(merge([load_run(name) for name in args.runs], args.against, bar, args.server_url))
 
@@ -10871,7 +12149,7 @@ def runs_command(args: Arguments) -> int:
     headers = list(itertools.islice(remote_runs(args) if args.remote else local_runs(args), args.count))
     rows = [
         [
-            *(header["run_id"], run_title(header), dig(header, "git", "branch") or "–", verdict_word(header)),
+            *(header["run_id"], run_title(header), branch_of(header) or "–", verdict_word(header)),
             *(f"{header['summary']['passed']:,}/{header['summary']['total']:,}", dollars(run_cost(header))),
             duration(max(seconds_between(header["started_at"], timestamp()), 1)),
         ]
@@ -10888,10 +12166,11 @@ def runs_command(args: Arguments) -> int:
 
 def run_to_show(args: Arguments) -> Run:
     """A stored run, with the comparison that it was made with, unless --against asks for another."""
+    check_option("against", args.against)
     found = load_run(args.run)
     if args.against:
         baseline = find_baseline(args.against, found.header, args.server_url)
-        found.comparison = compare(baseline, found) if baseline else None
+        found.comparison = None if baseline is None else compare(baseline, found)
     return found
 
 
@@ -11091,7 +12370,10 @@ def import_command(args: Arguments) -> int:
     text, notes = import_promptfoo(Path(args.file))
     with standard_output(is_data=True) as out:
         out.write(text)
-    say(f"{plural(len(notes), 'thing')} could not be converted" + ' (search the output for "# NOTE:")' * bool(notes))
+    for note in notes:
+        if note.startswith(INVALID_SUITE):
+            say(f"warning: {note}")
+    say(f"{plural(len(notes), 'note')} on what could not be converted as it was" + ' (see "# NOTE:")' * bool(notes))
     return GREEN
 
 
