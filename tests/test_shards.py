@@ -1,0 +1,107 @@
+"""Splitting a run, and joining its parts."""
+
+import json
+import shutil
+
+import pytest
+
+from harness import Project
+from scripted import APP, BROKEN, answering, asks, script
+
+ANSWERS = {f"t{n}": "bad" if n == 4 else "good" for n in range(10)}
+FILES = ["1.json", "2.json", "3.json"]
+PROMPTS = [{"id": "p", "template": "file://prompt.txt"}, {"id": "q", "template": "{{ q }}"}]
+
+
+def shard(project, index, *words):
+    return project.run("--shard", f"{index}/3", "--repeat", 2, "--out", f"{index}.json", *words)
+
+
+def read(project, name):
+    return json.loads((project.path / name).read_bytes())
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("recorded"))
+    project.write("prompt.txt", "Say {{ q }}")
+    project.write("tests.json", [asks(name) for name in ANSWERS])
+    script(project, ["file://tests.json"], ANSWERS, prompts=PROMPTS, suite="shop")
+    project.run("--repeat", 2, "--out", "whole.json")
+    assert sorted(shard(project, index).code for index in (1, 2, 3)) == [0, 0, 1]
+    return project.path
+
+
+@pytest.fixture
+def parts(recorded, tmp_path):
+    return Project(shutil.copytree(recorded, tmp_path / "parts"))
+
+
+def test_shards_are_even_and_keep_a_test_together(parts):
+    tests = [{case["cell"]["test_id"] for case in read(parts, name)["cases"]} for name in FILES]
+    assert sorted(map(len, tests)) == [3, 3, 4] and set().union(*tests) == set(ANSWERS)
+
+
+def test_the_merged_run_is_the_whole_run(parts):
+    shard(parts, 2)  # from another checkout than the rest
+    merged, whole = parts.cli("merge", *reversed(FILES), "--format", "json"), read(parts, "whole.json")
+    assert (merged.code, merged.json["complete"]) == (1, True), merged
+    assert [(c["case_key"], c["status"]) for c in merged.cases] == [
+        (c["case_key"], c["status"]) for c in whole["cases"]
+    ]
+    assert merged.json["summary"] == whole["summary"]
+    assert parts.cli("runs", "--json").json[0]["run_id"] == merged.json["run_id"]
+
+
+def test_merge_gates_as_run_does(parts):
+    assert parts.cli("merge", *FILES, "--min-pass-rate", 0.9).code == 0
+    assert parts.cli("merge", *FILES, "--gate", "regressions", "--against", "whole.json").code == 0
+    parts.write("answers.json", dict.fromkeys(ANSWERS, BROKEN))
+    shard(parts, 1)
+    assert parts.cli("merge", *FILES, "--min-pass-rate", 0).code == 3
+
+
+def test_a_shard_does_not_forgive_itself(parts):
+    parts.write("answers.json", dict.fromkeys(ANSWERS, "bad"))
+    shard(parts, 1)
+    assert parts.cli("merge", *FILES, "--gate", "regressions", "--against", "latest").code == 1
+
+
+@pytest.mark.parametrize(
+    ("names", "said"),
+    [(FILES[:2], "3/3 is missing"), ([*FILES, "1.json"], "twice"), ([*FILES, "whole.json"], "not a shard")],
+)
+def test_the_shards_must_be_all_there_once(parts, names, said):
+    result = parts.cli("merge", *names)
+    assert result.code == 2 and said in result.stderr, result
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("prompt.txt", "Say {{ q }}", ("--prompt", "p")),
+        ("prompt.txt", "Shout {{ q }}", ()),
+        ("tests.json", [asks(name) for name in reversed(ANSWERS)], ()),
+        ("tests.json", [asks(name, checks=[]) for name in ANSWERS], ()),
+        ("app.py", "def answer(request): return 'good'", ()),
+    ],
+    ids=["flags", "prompt", "order", "assertions", "program"],
+)
+def test_a_foreign_shard_is_refused(parts, name, content, words):
+    parts.write(name, content)
+    shard(parts, 2, *words)
+    result = parts.cli("merge", *FILES)
+    assert result.code == 2 and "foreign" in result.stderr, result
+
+
+def test_a_shard_without_its_failures_is_not_green(parts):
+    for name in FILES:
+        document = read(parts, name)
+        parts.write(name, {**document, "cases": [case for case in document["cases"] if case["status"] == "pass"]})
+    assert parts.cli("merge", *FILES).code in (2, 3)
+
+
+def test_more_shards_than_tests(project):
+    answering(project, {"a": "good", "b": "good"}, providers=[APP])
+    assert [shard(project, index, "--allow-empty").code for index in (1, 2, 3)] == [0, 0, 0]
+    assert len(project.cli("merge", *FILES, "--format", "json").cases) == 4
