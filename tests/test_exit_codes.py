@@ -81,6 +81,7 @@ def test_a_program_that_crashes_after_a_good_answer_is_not_green(project):
         "--format json --format md",
         "--report out.pdf",
         "--out .",
+        "--out domarinn.yaml",
         "--out app.py/report.json",
         "--share",
         "absent.yaml",
