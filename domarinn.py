@@ -394,9 +394,18 @@ def json_equal(left: Any, right: Any) -> bool:
 JSON_START = re.compile(r'\{\s*(?:\}|"(?:[^"\\\n]|\\.){0,1000}"\s*:)|\[\s*(?:[\[\]{"]|[-\w.+]+\s*[,\]])')
 
 
+class Uncounted(str):
+    """Each JSONDecodeError counts the lines before it, which would make a search through long text quadratic."""
+
+    def count(self, *_: Any) -> int:
+        return 0
+
+    rfind = count
+
+
 def find_json(text: str) -> Any:
     """The first JSON object or array in a text, or None."""
-    position = 0
+    position, text = 0, Uncounted(text)
     while start := JSON_START.search(text, position):
         try:
             value = STRICT_JSON.raw_decode(text, start.start())[0]
@@ -570,11 +579,11 @@ class Warnings:
             say(f"warning: {message}")
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     import difflib
 
     options = sorted(known)
-    if close := difflib.get_close_matches(name.lower(), options, 1):
+    if close := difflib.get_close_matches(name.lower(), options, 1, likeness):
         return f' (did you mean "{close[0]}"?)'
     return f" (known: {clip(', '.join(options), 400)})" if options else ""
 
@@ -914,6 +923,11 @@ def read_lines(path: Path) -> Iterator[str]:
             yield checked_text(line, path)
 
 
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank."""
+    return (record for record in enumerate(read_lines(path), 1) if not record[1].isspace())
+
+
 def read_yaml(path: Path) -> Any:
     return parse_yaml(read_text(path), shown_path(path))
 
@@ -940,6 +954,7 @@ def parse_json_at(text: str, file: str, line: int = 1, decoder: json.JSONDecoder
             Problem(f"not valid JSON: {error.msg} (column {error.colno}){advice}", "", (file, line))
         ) from None
     except ValueError as error:
+        line = 0 if "\n" in text.strip() else line  # the json module does not say where
         raise Invalid(Problem(f"not valid JSON: {error}", place=(file, line))) from None
 
 
@@ -991,8 +1006,7 @@ class Folder:
     def _data(self, name: str) -> Any:
         path = self.path(name)
         if path.suffix.lower() in (".jsonl", ".ndjson"):
-            lines = enumerate(read_lines(path), 1)
-            return [parse_json_at(line, shown_path(path), number) for number, line in lines if not line.isspace()]
+            return [parse_json_at(line, shown_path(path), number) for number, line in numbered_lines(path)]
         return STRUCTURED_FILES.get(path.suffix.lower(), read_yaml)(path)
 
     def _matches(self, pattern: str) -> list[str]:
@@ -1101,18 +1115,24 @@ def csv_records(path: Path) -> Iterator[tuple[int, list[str], str]]:
     line, delimiter = 1, reader.dialect.delimiter
     try:
         for cells in reader:
-            if delimiter == "\t" and reader.line_num > line and any(holds_rows(cell, len(cells)) for cell in cells):
+            if delimiter == "\t" and reader.line_num > line and holds_rows(cells):
                 raise csv.Error("it runs on over the rows below")
             if any(map(str.strip, cells)):
                 yield line, cells, delimiter
             line = reader.line_num + 1
     except csv.Error as error:
-        refuse_file(path, f'a quote in this row is not closed properly: {error} (write "" for a quote in a cell)', line)
+        refuse_file(
+            path,
+            f'a quote in this row is not closed properly: {clip(str(error))} (write "" for a quote in a cell)',
+            line,
+        )
 
 
-def holds_rows(cell: str, width: int) -> bool:
-    """Many TSV files use no quoting, so two stray quotes can make one cell of several rows."""
-    return "\n\t" not in cell and 0 < cell.count("\t") == cell.count("\n") * (width - 1)
+def holds_rows(cells: list[str]) -> bool:
+    """Many TSV files use no quoting, so two stray quotes can make one cell of several whole rows."""
+    last = len(cells) - 1
+    tabs = ([line.count("\t") for line in cell.split("\n")] for cell in cells)
+    return any(any(found) and found == [last - n, *[last] * (len(found) - 2), n] for n, found in enumerate(tabs))
 
 
 def checked_rows(file: str, records: Iterable[tuple[Any, ...]], read: Callable[..., Any]) -> Iterator[Row]:
@@ -1163,8 +1183,10 @@ def check_unnamed(path: Path, header: list[str], cells: list[str], line: int) ->
 
 
 def jsonl_rows(path: Path) -> Iterator[Row]:
-    file, lines = shown_path(path), (record for record in enumerate(read_lines(path), 1) if not record[1].isspace())
-    return checked_rows(file, lines, lambda number, line: parse_json_at(line, file, number))
+    file = shown_path(path)
+    if next(read_lines(path), "").strip() in ("[", "{", "[{"):
+        refuse_file(path, "this is one JSON document, not a value on each line (name it .json)", 1)
+    return checked_rows(file, numbered_lines(path), lambda number, line: parse_json_at(line, file, number))
 
 
 JSON_BRACKET = r'[^"{}\[\]]*(?:"[^"\\]*(?:\\.[^"\\]*)*"[^"{}\[\]]*)*([{}\[\]])'
@@ -1321,6 +1343,18 @@ def wordwrap(environment: jinja2.Environment, text: Any, width: int = 79, *argum
     return jinja2.filters.do_wordwrap(environment, printed(text), width, *arguments, **named)
 
 
+def strictly(convert: Callable[..., Any]) -> Callable[..., Any]:
+    """Jinja reads "no idea" as the number 0, which would pass for a small one."""
+
+    def checked(value: Any, default: Any = None, *rest: Any, **named: Any) -> Any:
+        found = finite(convert(value, default, *rest, **named))
+        if found is None:
+            raise ValueError(f"{quoted(printed(value))} is not a number")
+        return found
+
+    return checked
+
+
 def regex_search(text: Any, pattern: str) -> str:
     found = re.search(pattern, printed(text))
     return (found[1 if found.re.groups else 0] or "") if found else ""
@@ -1386,6 +1420,9 @@ FILTERS: Json = {
     "batch": sized(jinja2.filters.do_batch),
     "slice": sized(jinja2.filters.sync_do_slice),
     "format": lambda text, *rest, **named: formatting(partial(jinja2.filters.do_format, text), text, *rest, **named),
+    "int": strictly(jinja2.filters.do_int),
+    "float": strictly(jinja2.filters.do_float),
+    "items": lambda value: value.items(),
     "tojson": to_json,
     **dict.fromkeys(("to_json", "json_encode"), partial(to_json, separators=(",", ":"))),
     **dict.fromkeys(("from_json", "json_decode"), lambda text: parse_json(printed(text))),
@@ -1774,6 +1811,7 @@ SCHEMA_ARGUMENTS: dict[str, Callable[[Any], bool]] = {
 ONLY_2020 = {"prefixItems", "dependentRequired", "dependentSchemas", "minContains", "maxContains"}
 ONLY_2020 |= {"unevaluatedItems", "unevaluatedProperties"}
 ONLY_DRAFT7 = {"additionalItems", "dependencies"}
+SCHEMA_KEYWORDS = {*SCHEMA_ARGUMENTS, *ONE_SCHEMA, "const", "title", "description", "default", "examples", "format"}
 COMBINATIONS = frozenset({"$ref", "allOf", "anyOf", "oneOf", "not", "if"})
 SCALAR_TYPES = {type(None): None, bool: True, int: 1, float: 0.5, str: ""}  # each with a value that stands for it
 
@@ -1810,6 +1848,7 @@ class Schema:
         self.resources: Json = {"": document}
         self.rules: dict[int, Json] = {}  # by id(): the keywords that apply, with $ref resolved
         self.settled: dict[int, set[type]] = {}  # by id(), as they are needed
+        self.ignored: set[str] = set()  # keywords that check nothing in this draft
         self.references: list[tuple[Json, str]] = []
         self._index(document, "", "#")
         for rules, base in self.references:  # resolving one may add more
@@ -1825,6 +1864,7 @@ class Schema:
             raise Invalid(f"{where}: a schema is a map, true or false, not {quoted(node)}")
         ignored = ONLY_2020 if self.draft7 else ONLY_DRAFT7
         rules = {keyword: argument for keyword, argument in node.items() if keyword not in ignored}
+        self.ignored |= node.keys() - (rules.keys() & SCHEMA_KEYWORDS)
         self._check_arguments(rules, where)
         applied = {"$ref": rules["$ref"]} if self.draft7 and "$ref" in rules else rules
         self.rules[id(node)] = applied
@@ -1839,6 +1879,7 @@ class Schema:
                 raise Invalid(f"{where}: {keyword} is not supported (use $ref)")
             if keyword in SCHEMA_ARGUMENTS and not SCHEMA_ARGUMENTS[keyword](argument):
                 advice = suggestion(str(argument), JSON_TYPES) if keyword == "type" else ""
+                advice = ' (write "null" in quotes)' if advice and None in leaves(argument) else advice
                 raise Invalid(f'{where}: {quoted(argument)} is not a valid "{keyword}"{advice}')
         for pattern in (rules.get("pattern", ""), *rules.get("patternProperties", ())):
             if problem := regex_problem(pattern):
@@ -2422,10 +2463,19 @@ def read_prompt_text(value: Any, source: Source) -> Any:
     return read_templated_text(value, source)
 
 
+@lru_cache(maxsize=256)
+def keyword_advice(keyword: str) -> str:
+    return "" if keyword in SCHEMA_KEYWORDS else suggestion(keyword, SCHEMA_KEYWORDS, 0.8)
+
+
 def read_schema(value: Any, source: Source) -> Schema:
     if is_file_reference(value):
         value = {"$file": value, "parse": True}
-    return Schema(read_literal(value, source) if is_form(value, "$file", "$raw") else plain(value))
+    schema = Schema(read_literal(value, source) if is_form(value, "$file", "$raw") else plain(value))
+    for keyword in schema.ignored:
+        if "mean" in (advice := keyword_advice(keyword)) or keyword in ONLY_2020 | ONLY_DRAFT7:
+            source.warn(f'the schema keyword "{keyword}" is not in its draft, so it checks nothing{advice}')
+    return schema
 
 
 def mapping(read: Callable[[Any, Source], Any]) -> Shape:
@@ -2665,11 +2715,16 @@ def read_axis_value(value: Any, source: Source) -> tuple[str, Any]:
     return text, VAR.read(value, source)
 
 
+# A spreadsheet writes FALSE in its own language.
+WAYS_TO_SAY_NO = "false f no n off 0 0.0 - n/a none null falsch nein faux non falso onwaar nee falskt usann nei nej "
+WAYS_TO_SAY_NO += "epätosi fałsz nepravda hamis yanlış ложь"
+
+
 @shape({"type": ["boolean", "string"]})
 def EXPECT_FAIL(value: Any, source: Source) -> Any:
     """Any other text is a reason, so each usual way of saying no must be known here."""
     word = read_scalar(value).strip().lower()
-    if word in ("", "false", "no", "n", "off", "0", "0.0", "-", "n/a", "none", "null", "falsch", "faux", "falso"):
+    if word in WAYS_TO_SAY_NO.split() or not word:
         return False
     return True if word in ("true", "yes", "y", "on", "1", "1.0") else read_scalar(value)
 
@@ -3066,6 +3121,7 @@ class HttpResponse(NamedTuple):
     status: int
     headers: dict[str, str]  # by lower-case name
     body: bytes
+    via: str = ""  # the proxy, if it may have answered in the server's place
 
     @property
     def text(self) -> str:
@@ -3171,7 +3227,8 @@ class Http:
             if route.proxy and not route.secure:
                 target = f"{scheme}://{authority}{target}"
                 request = request._replace(headers={**request.headers, **route.proxy_headers})
-            return self._on_any_connection(route, idle, request, target, end, limit)
+            response = self._on_any_connection(route, idle, request, target, end, limit)
+            return response._replace(via=f" from {name}") if route.proxy and not route.secure else response
         except ssl.SSLCertVerificationError as error:
             advice = "for a private CA, set SSL_CERT_FILE"
             raise Failure(
@@ -3269,7 +3326,10 @@ def checked_headers(headers: Json) -> dict[str, str]:
 # The child of a `python` provider or assertion. It keeps the real stdin and stdout to itself, so that whatever the
 # user's code prints or reads cannot disturb the protocol.
 PYTHON_HOST = """
-import importlib.util, json, os, sys, traceback
+import sys
+here = [sys.path.pop(0)] if sys.path[0] == "" else []
+import importlib.util, json, os, traceback
+sys.path += here
 requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 os.dup2(2, 1)
@@ -3324,6 +3384,7 @@ class Child:
         import subprocess
 
         self.launch, self.errors, self.killed = launch, b"", False
+        self.printed = bytearray()  # for the last request
         self.blocks: queue.Queue[bytes] = queue.Queue(64)
         marks = {"DOMARINN_PROTOCOL": "1", **({"DOMARINN_PERSISTENT": "1"} if launch.persistent else {})}
         inherited = {name: value for name, value in os.environ.items() if name != "DOMARINN_PERSISTENT"}
@@ -3381,6 +3442,7 @@ class Child:
     def receive(self, end: float, timeout: float) -> str:
         """One line from a persistent child, or all that any other prints."""
         output, exited = bytearray(), False
+        self.printed = output
         while time.monotonic() < end:
             try:
                 block = self.blocks.get(timeout=0.05)
@@ -3458,19 +3520,27 @@ class Programs:
     def call(self, launch: Launch, request: Json, timeout: float, decode: Callable[[str], Any]) -> Sent:
         """`decode` raises ValueError for what is not a reply; that child is out of step, and is not used again."""
         end = time.monotonic() + timeout
-        child = self._idle_child(launch) or self._start(launch, end, timeout)
+        if kept := self._idle_child(launch):
+            try:
+                return self._ask(kept, request, end, timeout, decode)
+            except Failure:
+                if kept.process.returncode != 0 or kept.printed:
+                    raise  # else it had just chosen to leave, as a worker that recycles itself does
+        return self._ask(self._start(launch, end, timeout), request, end, timeout, decode)
+
+    def _ask(self, child: Child, request: Json, end: float, timeout: float, decode: Callable[[str], Any]) -> Sent:
         start, reusable = time.monotonic(), False
         try:
             child.send(dump_json(request).encode() + b"\n")
             text = child.receive(end, timeout)
             sent = Sent(decode(text), elapsed_ms(start))
-            reusable = launch.persistent
+            reusable = child.launch.persistent
             return sent
         except ValueError as error:
             raise child.failure(f"printed {quoted(text, 160)}, which is not a valid reply: {error}") from None
         finally:
             if reusable:
-                self.idle.setdefault(launch, deque()).append(child)
+                self.idle.setdefault(child.launch, deque()).append(child)
             else:
                 self._end(child)
 
@@ -3641,7 +3711,7 @@ def test_from_cells(row: dict[str, str]) -> Json:
     for column, text in row.items():
         name = reserved_column(column)
         if name is None:
-            if column.lower().strip("_") == "assert" and re.match(r'\s*\[\s*\{\s*"', text):
+            if "assert" in column.lower() and re.match(r'\s*\[?\s*\{\s*"', text):
                 raise Invalid(f'the column "{column}" holds assertions that would never run (name it "__assert")')
             test["vars"][column] = var_cell(text)
         elif name.lstrip("_") in test:
@@ -3655,11 +3725,11 @@ def test_from_cells(row: dict[str, str]) -> Json:
 
 
 def pointing_to_data(problem: Problem) -> Problem:
-    """A key that is nothing like a test's is usually a field of a plain row."""
-    if problem.path or not re.match(r'unknown key ".*" \(known: ', problem.message):
+    """An unknown key in a file of tests is often a field of a plain row."""
+    if problem.path or not problem.message.startswith("unknown key"):
         return problem
-    advice = "(put it under `vars`; to use plain rows as they come, write `- data: file://…`)"
-    return problem._replace(message=f"{problem.message.partition('(known: ')[0]}{advice}")
+    advice = "(a var goes under `vars`; to use plain rows as they come, write `- data: file://…`)"
+    return problem._replace(message=f"{problem.message.partition(' (known: ')[0]} {advice}")
 
 
 def generated_tests(text: str) -> list[Any]:
@@ -3838,7 +3908,7 @@ class TestLoader:
 
     def _add(self, test: Test) -> None:
         if test.id in self.places:
-            advice = f"first at {place_text(self.places[test.id])}; each test needs its own"
+            advice = f"first at {place_text(self.places[test.id])}; give each test an id of its own"
             raise Invalid(Problem(f"the id {quoted(test.id)} is used twice ({advice})", place=test.place))
         if len(self.places) == MAX_TESTS:
             raise UsageError(f"{place_text(test.place)}: the suite has more than the limit of {MAX_TESTS:,} tests")
@@ -4353,8 +4423,7 @@ class Cache:
         """
         count = changed = 0
         self.query("BEGIN IMMEDIATE")  # closing the database without a commit rolls it back
-        lines = (record for record in enumerate(read_lines(path), 1) if not record[1].isspace())
-        for _, entry in checked_rows(shown_path(path), lines, lambda _, line: Entry.parse(line)):
+        for _, entry in checked_rows(shown_path(path), numbered_lines(path), lambda _, line: Entry.parse(line)):
             count += 1
             if self.get(entry.key) != entry:
                 self.query(f"REPLACE INTO entries VALUES {ENTRY_VALUES}", *entry)
@@ -4399,7 +4468,7 @@ class ResultsServer:
         response = self.http.send(request, timeout, MAX_UPLOAD_BYTES)
         if response.status >= 300 and not (response.status == 404 and method == "GET" and path.startswith("cache/")):
             advice = " (check DOMARINN_TOKEN)" * (response.status in (401, 403))
-            message = f"{self.name} answered HTTP {response.status}: {error_text(response)}{advice}"
+            message = f"{self.name} answered HTTP {response.status}{response.via}: {error_text(response)}{advice}"
             raise Failure("server", message, retriable=response.status in PASSING_FAULTS)
         return response
 
@@ -4646,6 +4715,7 @@ class Answer(NamedTuple):
     attempts: int = 0
     key: str | None = None
     cached_at: str | None = None
+    stored: Any = None  # what `reply` was parsed from
 
 
 class Policy(NamedTuple):
@@ -4683,7 +4753,6 @@ class Lane:
         self.paused_until = 0.0
         self.halted: Failure | None = None
         self.batch: Batch | None = None
-        self.verdict_form = 0
 
     def slow_down(self, seconds: float) -> None:
         """A 429 pauses every call, and halves how many go at once, so that they do not all return together."""
@@ -4752,11 +4821,12 @@ class Caller:
         """`sample` is the repeat index and the test's salt."""
         key, material = self.keyed(request, sample) if request.cacheable else (None, "")
         if key is None or not self._caches(request):
-            return (await self._fetch(request, key))[0]
-        if key in self.flights:
-            first: Answer = await self.flights[key]
-            return first._replace(attempts=0, cached_at=first.cached_at or timestamp())
-        return self._from_local(request, key) or await self._lead(request, key, material)
+            return await self._fetch(request, key)
+        if key not in self.flights:
+            return self._from_local(request, key) or await self._lead(request, key, material)
+        first: Answer = await self.flights[key]
+        reply = self._parse(request, first.stored)  # this provider may have its own prices
+        return first._replace(reply=reply, attempts=0, cached_at=first.cached_at or timestamp())
 
     async def _lead(self, request: Request, key: str, material: str) -> Answer:
         """Make the call that equal requests wait for."""
@@ -4764,8 +4834,8 @@ class Caller:
         try:
             answer = await self._from_shared(request, key)
             if answer is None:
-                answer, stored = await self._fetch(request, key)
-                await self._store(request, answer, stored, material)
+                answer = await self._fetch(request, key)
+                await self._store(request, answer, material)
         except Failure as failure:
             self.scheduler.settle(flight, error=failure)
             raise
@@ -4791,13 +4861,14 @@ class Caller:
 
     def _replayed(self, request: Request, entry: Entry) -> Answer | None:
         try:
-            reply = self._parse(request, parse_json(entry.reply))
+            stored = parse_json(entry.reply)
+            reply = self._parse(request, stored)
         except (Failure, ValueError, LookupError, TypeError):  # a damaged entry is a miss
             return None
         if entry.script != request.script:
             advice = 'change its cache_salt, or write cache_salt: "$digest: FILE"'
             self.warn(f"the script of {request.target.name} was edited after its answers were cached ({advice})")
-        return None if reply.fault else Answer(reply, entry.latency_ms, 0, entry.key, entry.created_at)
+        return None if reply.fault else Answer(reply, entry.latency_ms, 0, entry.key, entry.created_at, stored)
 
     def _parse(self, request: Request, stored: Any) -> Reply:
         reply = request.parse(stored)
@@ -4813,9 +4884,9 @@ class Caller:
             raise Failure("assert_failed", f"runner.refusal_patterns: {error}") from None
         return reply._replace(empty_reason="refusal") if refused else reply
 
-    async def _store(self, request: Request, answer: Answer, stored: Any, material: str) -> None:
+    async def _store(self, request: Request, answer: Answer, material: str) -> None:
         assert self.cache is not None and answer.key is not None
-        reply, mode, text = answer.reply, self.policy.store_empty, dump_json(stored)
+        reply, mode, text = answer.reply, self.policy.store_empty, dump_json(answer.stored)
         wanted = mode == "always" or (mode == "reproducible" and reply.empty_reason in REPRODUCIBLE_EMPTIES)
         # Masking a stored reply could change its verdict, so a reply that holds a credential is not stored at all.
         if reply.fault or (reply.empty_reason and not wanted) or CREDENTIALS.found_in(text):
@@ -4828,12 +4899,12 @@ class Caller:
         if self.shared:
             await self.shared.put(entry)
 
-    async def _fetch(self, request: Request, key: str | None) -> tuple[Answer, Any]:
+    async def _fetch(self, request: Request, key: str | None) -> Answer:
         if self.policy.dry_run or (self.policy.cache_only and (request.cacheable or request.kind != "checker")):
             self.on_miss(request, key)
             raise self._miss(request, key)
         sent, reply, attempts = await (self._batched(request) if request.batch else self._live(request))
-        return Answer(reply, sent.latency_ms, attempts, key), sent.reply
+        return Answer(reply, sent.latency_ms, attempts, key, None, sent.reply)
 
     @staticmethod
     def _miss(request: Request, key: str | None) -> Failure:
@@ -5230,7 +5301,7 @@ class Python(Function, ProgramProvider):
 # ======================================================================================================================
 
 SPENT_QUOTA = r"insufficient_quota|billing_not_active|credit_balance_exhausted|spend_limit_(exceeded|reached)"
-SPENT_CREDIT = r"credit balance is too low|reached your specified API usage limits"
+SPENT_CREDIT = r"Your credit balance is too low|You have reached your specified \w+ (API )?usage limits"
 ERROR_STATUSES = (
     (429, r"rate_limit|" + SPENT_QUOTA),
     (401, r"authentication|invalid_api_key"),
@@ -5252,9 +5323,15 @@ def retry_after(headers: dict[str, str]) -> float | None:
     return None
 
 
+def is_spent(response: HttpResponse, status: int) -> bool:
+    """Only the error's own fields are read, since a server may quote the prompt back."""
+    error = dig(json_or_none(response.text), "error")
+    codes = f"{dig(error, 'type')} {dig(error, 'code')} {dig(error, 'details', 'error_code')}"
+    return bool(re.search(SPENT_QUOTA, codes) or (status == 400 and re.match(SPENT_CREDIT, str(dig(error, "message")))))
+
+
 def status_failure(name: str, response: HttpResponse, status: int) -> Failure:
     """`status` is the response's own, or that of the error inside a 200."""
-    spent = status == 402 or bool(re.search(SPENT_QUOTA if status == 429 else SPENT_CREDIT, response.text[:4000]))
     if status == 429:
         kind = "provider_rate_limit"
     elif status >= 500 or status in (408, 409):
@@ -5266,11 +5343,11 @@ def status_failure(name: str, response: HttpResponse, status: int) -> Failure:
     request_id = response.headers.get("x-request-id") or response.headers.get("request-id")
     return Failure(
         kind,
-        f"{name}: {what}: {error_text(response)}",
+        f"{name}: {what}{response.via}: {error_text(response)}",
         details=without_none({"status": response.status, "request_id": request_id}),
         retriable={"true": True, "false": False}.get(response.headers.get("x-should-retry", ""), retriable),
         retry_after=retry_after(response.headers),
-        halts=status == 401 or spent,
+        halts=status in (401, 402) or is_spent(response, status),
     )
 
 
@@ -5572,7 +5649,9 @@ def split_reasoning(text: str, has_field: bool) -> tuple[str, str | None]:
             if text.lstrip().startswith(opening):
                 reasoning, _, answer = text.partition(opening)[2].partition(closing)
                 return answer.lstrip(), reasoning.strip()
-        elif closing in text and not has_field:  # the opening tag was in the chat template
+        elif (
+            closing in text and not has_field and json_or_none(text) is None
+        ):  # the opening tag was in the chat template
             reasoning, _, answer = text.partition(closing)
             glued = not reasoning.endswith((" ", "`", '"')) and answer.startswith(("\n", "{", "["))
             if not reasoning or reasoning.endswith("\n") or glued:  # else the answer only speaks of the tag
@@ -5914,8 +5993,8 @@ def cosine(left: Sequence[float], right: Sequence[float]) -> float:
 
 # A minus counts only where it cannot be a dash or part of a name, as it is in "10-20" and "GPT-4".
 NUMBER = (
-    r"((?<![\w)%])[-−])?[$€£¥₹]?"
-    r"((?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)([eE][-+]?[0-9]{1,4}\b)?"
+    r"((?<![\w)%])[-−–])?\\?[$€£¥₹]?"
+    r"((?:[0-9]{1,3}(?:,[0-9]{2,3})*,[0-9]{3}(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)([eE][-+]?[0-9]{1,4}\b)?"
 )
 
 
@@ -6224,7 +6303,10 @@ class CalledTool(Assertion):
         if not mismatches:
             others = clip(", ".join(call["name"] for call in calls))
             return Outcome(False, f"not called; the calls were {others}" if calls else "no tool was called")
-        return Outcome(None in mismatches, "called" if None in mismatches else str(mismatches[0]))
+        if None in mismatches:
+            return Outcome(True, "called")
+        unreadable = any(call["name"] == self.name and isinstance(call["arguments"], str) for call in calls)
+        return Outcome(False, str(mismatches[0]), final=unreadable)  # broken arguments may hold what is forbidden
 
 
 class Budget(Assertion):
@@ -6307,7 +6389,7 @@ class Numeric(TextReference):
     def judge(self, subject: Subject) -> Outcome:
         from decimal import Decimal
 
-        last = deque(re.finditer(NUMBER, subject.text.replace("{,}", ",")), 1)
+        last = deque(re.finditer(NUMBER, subject.text.replace("{,}", ",").replace(",\\!", ",")), 1)
         if not last:
             return self.found(False, "no number in", subject.text)
         close = abs(as_decimal(last[0]) - self.wanted) <= Decimal(repr(self.tolerance))
@@ -6491,7 +6573,27 @@ def parse_verdict(judge: ChatModel, stored: Json) -> Reply:
     reply = judge.parse(stored)
     submitted = [call["arguments"] for call in reply.tool_calls if call["name"] == "submit_verdict"]
     verdict = submitted[0] if submitted else json_or_none(re.sub(r"\A```(?:json)?|```\Z", "", reply.output.strip()))
-    return reply._replace(output=verdict, empty_reason=None, fault=verdict_fault(verdict, reply))
+    fault = verdict_fault(verdict, reply)
+    if len({dump_json([dig(other, "pass"), dig(other, "score")]) for other in submitted}) > 1:
+        fault = f"the judge gave verdicts that disagree: {quoted(submitted, 200)}"
+    return reply._replace(output=verdict, empty_reason=None, fault=fault)
+
+
+def refuses_forced_tools(failure: Failure) -> bool:
+    return dig(failure.details, "status") == 400 and bool(re.search(r"(?i)tool.choice|forc\w+ tool", failure.message))
+
+
+def halting_when_refused(request: Request) -> Request:
+    """The forced form is a target of its own, so that one refusal ends it for the run and the judge goes on."""
+
+    def send(transport: Transport) -> Sent:
+        try:
+            return request.send(transport)
+        except Failure as failure:
+            failure.halts |= refuses_forced_tools(failure)
+            raise
+
+    return request._replace(send=send, target=request.target._replace(identity=f"{request.target.identity} forced"))
 
 
 @assertion("llm-rubric")
@@ -6521,25 +6623,21 @@ class Rubric(Graded, TextReference):
         # The native form shares `output_config` with settings such as the judge's effort.
         forms = [{name: deep_merge(params.get(name), form[name]) for name in form} for form in judge.verdict_forms()]
         parse = partial(parse_verdict, judge)
-        return [judge.post("grader", {**self.params, **chat, **form}, timeout, parse) for form in forms]
+        *first, last = (judge.post("grader", {**self.params, **chat, **form}, timeout, parse) for form in forms)
+        return [*map(halting_when_refused, first), last]
 
     @staticmethod
     async def _ask(requests: list[Request], ledger: Ledger) -> Reply:
-        lane = ledger.caller.lane(requests[0].target)
         for request in requests if len(requests) > 1 else ():
             if reply := await ledger.peek(request):
                 return reply
-        form = lane.verdict_form
-        try:
-            return await ledger.call(requests[form])
-        except Failure as failure:
-            refused = dig(failure.details, "status") == 400 and re.search(
-                r"(?i)tool.choice|forc\w+ tool", failure.message
-            )
-            if not refused or form + 1 == len(requests):
-                raise
-        lane.verdict_form = form + 1
-        return await ledger.call(requests[form + 1])
+        for request in requests[:-1]:
+            try:
+                return await ledger.call(request)
+            except Failure as failure:
+                if not refuses_forced_tools(failure):
+                    raise
+        return await ledger.call(requests[-1])
 
     async def grade(self, subject: Subject, ledger: Ledger) -> Outcome:
         requests = self._requests(subject)
@@ -7317,10 +7415,19 @@ def result_schema() -> Json:
 
 
 @functools.cache
-def result_checker() -> Schema:
-    return Schema(result_schema())
+def result_checkers() -> dict[str, Schema]:
+    """Cases are checked apart from the rest, so that they can be read one at a time."""
+    schema = result_schema()
+    case = schema["properties"]["cases"].pop("items")
+    return {"run": Schema(schema), "case": Schema(case)}
 
 
+def check_result(value: Any, name: str, part: str) -> None:
+    if problem := result_checkers()[part].mismatch(value):
+        raise UsageError(f"{name} is not a {part} as `--format json` writes it: {problem}")
+
+
+CASES_OPEN = ',"cases":['
 BLANK_HEADER: Json = {
     "schema_version": RUN_FORMAT,
     **dict.fromkeys(("run_id", "project", "suite", "suite_path", "description", "note", "started_at", "finished_at")),
@@ -7367,24 +7474,28 @@ class Run:
         return cls(header, partial(io.BytesIO, b"".join(lines)), (parts or {}).get)
 
     @classmethod
-    def of_document(cls, document: Any, name: str) -> Run:
+    def of_document(cls, document: Any, name: str, more_cases: Iterable[Any] = ()) -> Run:
         """A document from elsewhere is checked, and its figures are worked out again from its cases."""
         check_format(dig(document, "schema_version"), RUN_FORMAT, name)
-        if problem := result_checker().mismatch(document):
-            raise UsageError(f"{name} is not a run as `--format json` writes it: {problem}")
-        header = {name: document.get(name, blank) for name, blank in BLANK_HEADER.items()}
-        header["filters"] = {name: header["filters"].get(name, blank) for name, blank in Selection()._asdict().items()}
-        cases, tally = [{**BLANK_CASE, "index": n, **case} for n, case in enumerate(document["cases"])], Tally()
-        if len(cases) < header["planned"] and header["complete"]:  # `view --failed` writes only some of them
-            header |= {"complete": False, "verdict": {"exit_code": MISTAKE, "reason": "some cases were left out"}}
-        if len({case["case_key"] for case in cases}) < len(cases):
-            raise UsageError(f"{name} has a case twice")
-        for case in cases:
-            case["index"] = int(case["index"])
+        check_result(document, name, "run")
+        header = {field: document.get(field, blank) for field, blank in BLANK_HEADER.items()}
+        header["filters"] = {
+            field: header["filters"].get(field, blank) for field, blank in Selection()._asdict().items()
+        }
+        lines, tally, keys = io.BytesIO(), Tally(), set[str]()
+        for position, given in enumerate(itertools.chain(document["cases"], more_cases)):
+            check_result(given, f"{name}, case {position},", "case")
+            case = {**BLANK_CASE, **given, "index": int(given.get("index", position))}
+            if case["case_key"] in keys:
+                raise UsageError(f"{name} has the case {case['case_key']} twice")
+            keys.add(case["case_key"])
             tally.add(case)
+            lines.write(case_line(case))
+        if len(keys) < header["planned"] and header["complete"]:  # `view --failed` writes only some of them
+            header |= {"complete": False, "verdict": {"exit_code": MISTAKE, "reason": "some cases were left out"}}
         header |= {**tally.fields(header["filters"]["repeat"]), **without_none({"retired": document.get("retired")})}
-        parts = {name: document.get(name) for name in ("config_snapshot", "comparison")}
-        return cls.of_lines(header, map(case_line, cases), parts)
+        parts = {part: document.get(part) for part in ("config_snapshot", "comparison")}
+        return cls(header, partial(io.BytesIO, lines.getvalue()), parts.get)
 
     @property
     def run_id(self) -> str:
@@ -7467,15 +7578,15 @@ class Run:
 
     def write_document(self, write: Callable[[str], Any], lines: Iterable[bytes] | None = None) -> None:
         head = {**self.header, "config_snapshot": self.part("config_snapshot"), "comparison": self.comparison}
-        write(dump_json(head)[:-1] + ',"cases":[')
+        write(dump_json(head)[:-1] + CASES_OPEN)
         for position, line in enumerate(self.lines() if lines is None else lines):
             write(("," if position else "") + "\n" + line[:-1].decode())
         write("\n]}\n")
 
     def document_bytes(self) -> bytes:
-        pieces: list[str] = []
-        self.write_document(pieces.append)
-        return "".join(pieces).encode()
+        document = io.BytesIO()
+        self.write_document(lambda text: document.write(text.encode()))
+        return document.getvalue()
 
 
 def column_name(names: Json, labels: Json | None = None) -> str:
@@ -7566,9 +7677,9 @@ def read_stored(path: Path) -> Any:
 def read_header(folder: Path) -> Json:
     header = read_stored(folder / "run.json")
     check_format(dig(header, "schema_version"), RUN_FORMAT, f"the run {shown_path(folder)}")
-    if not isinstance(header, dict) or not header.keys() >= BLANK_HEADER.keys():
-        raise UsageError(f"{shown_path(folder / 'run.json')} is damaged")
-    return header
+    if not isinstance(header, dict) or not header.keys() >= {"run_id", "started_at", "complete"}:
+        refuse_file(folder / "run.json", "is damaged")
+    return {**BLANK_HEADER, **header}
 
 
 def open_run(folder: Path, header: Json | None = None) -> Run:
@@ -7605,6 +7716,18 @@ def stored_headers() -> Iterator[tuple[Path, Json]]:
             say(f"warning: a stored run was passed over: {invalid}")
 
 
+def read_result_file(path: Path) -> Run:
+    """As we write it, a result file has a case on each line, and is read that way. Any other layout is read whole."""
+    file = shown_path(path)
+    with opened(path, MAX_TABLE_BYTES) as lines:
+        head = lines.readline()
+        if not head.rstrip().endswith(CASES_OPEN):
+            return Run.of_document(parse_json_at(head + lines.read(), file, 1, STRICT_JSON), file)
+        texts = ((number, line.strip().removesuffix(",")) for number, line in enumerate(lines, 2))
+        cases = (parse_json_at(text, file, number, STRICT_JSON) for number, text in texts if text not in ("]}", ""))
+        return Run.of_document(parse_json_at(head + "]}", file, 1, STRICT_JSON), file, cases)
+
+
 def load_run(reference: str | os.PathLike[str] = "latest") -> Run:
     """A stored run by its id, a prefix of that, or `latest`; or the path of a result file or a run's folder."""
     name = os.fspath(reference)
@@ -7618,7 +7741,7 @@ def load_run(reference: str | os.PathLike[str] = "latest") -> Run:
     if os.path.isfile(name):
         if Path(name).name == "run.json" and Path(name).with_name("cases.jsonl").exists():
             return open_run(Path(name).absolute().parent)
-        return Run.of_document(read_stored(Path(name)), name)
+        return read_result_file(Path(name))
     found = [folder for folder in run_folders() if name and folder.name.startswith(name)]
     if len(found) != 1:
         count = f"{len(found)} runs start with" if found else "no stored run or result file is named"
@@ -12047,25 +12170,22 @@ class Outputs:
         return finished.exit_code
 
 
+def dry_run_lines(figures: Json) -> Iterator[str]:
+    yield f"{plural(figures['cases'], 'case')}, {figures['cached']:,} of them answered by the cache"
+    yield "calls to make: " + (", ".join(f"{count:,} {kind}" for kind, count in figures["calls"].items()) or "none")
+    guess = f"{CHARS_PER_TOKEN} characters a token, and answers of up to {GUESSED_OUTPUT_TOKENS} tokens"
+    yield f"rough cost: {dollars(figures['estimated_cost_usd'])} (guessing {guess})"
+    if figures["unpriced"]:
+        yield f"not in that cost, having no rate: {clip(', '.join(figures['unpriced']), 400)}"
+
+
 def run_command(args: Arguments) -> int:
     outputs, options = Outputs(args), Options._make(getattr(args, name) for name in Options._fields)
     if not args.dry_run:
         return outputs.write_verdict(execute(options))
-    figures = dry_run(options)
-    if outputs.targets[0][0] == "json":
-        show_json(figures)
-        return GREEN
-    calls = ", ".join(f"{count:,} {kind}" for kind, count in figures["calls"].items()) or "none"
-    lines = [
-        f"{plural(figures['cases'], 'case')}, {figures['cached']:,} of them answered by the cache",
-        f"calls to make: {calls}",
-    ]
-    guess = f"{CHARS_PER_TOKEN} characters a token, and answers of up to {GUESSED_OUTPUT_TOKENS} tokens"
-    lines.append(f"rough cost: {dollars(figures['estimated_cost_usd'])} (guessing {guess})")
-    show(
-        lines
-        + [f"not in that cost, having no rate: {clip(', '.join(figures['unpriced']), 400)}"] * bool(figures["unpriced"])
-    )
+    figures, (name, path) = dry_run(options), outputs.targets[0]
+    with replacing(Path(path)) if path else standard_output() as out:
+        out.writelines(f"{line}\n" for line in ([dump_json(figures)] if name == "json" else dry_run_lines(figures)))
     return GREEN
 
 
@@ -12184,7 +12304,7 @@ def diff_command(args: Arguments) -> int:
     is_reference = args.base.startswith(("branch:", "server:")) or args.base == args.head == "latest"
     base = find_baseline(args.base, head.header, args.server_url) if is_reference else load_run(args.base)
     if base is None:
-        raise UsageError(f"{args.base} names no run")
+        raise UsageError(f"BASE {args.base} names no run from before HEAD")
     head.comparison = compare(base, head)
     head.set_verdict(*diff_verdict(base, head))
     outputs.write(head)
@@ -12554,7 +12674,7 @@ CACHE_COMMANDS = {
         "remove old or empty answers",
         cache_gc_command,
         flag("--older-than", "an age such as 30d", metavar="AGE"),
-        flag("--empty-reason", "a reason such as refusal; alone, any reason", nargs="?", const="*", metavar="REASON"),
+        flag("--empty-reason", "a reason such as refusal, or * for any", metavar="REASON"),
     ),
     "clear": cache_action("remove every entry", cache_clear_command),
     "export": cache_action(
@@ -12720,7 +12840,9 @@ def exit_with_main() -> NoReturn:
     """The command line as a whole process."""
     gc.freeze()  # what was imported lives to the end, and a run makes few cycles, so the collector can rest
     gc.set_threshold(20_000)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job keeps what finished
+    for stop in {signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}:
+        if signal.getsignal(stop) == signal.SIG_DFL:  # a cancelled job ends its children and keeps what finished
+            signal.signal(stop, signal.default_int_handler)
     code = main()
     if code == INTERRUPTED:  # a worker that is stuck in a name lookup would hold up the exit
         with contextlib.suppress(OSError):
