@@ -138,19 +138,19 @@ def seaweed(tmp_path):
     folder = Project(tmp_path / "seaweed")
     folder.write("s3.json", {"identities": [user]})
     flags = {**ports, "ip": "127.0.0.1", "ip.bind": "127.0.0.1", "master.telemetry": "false", "dir": "."}
-    flags |= {"s3": "true", "s3.config": "s3.json", "s3.port.iceberg": 0, "master.volumeSizeLimitMB": 16}
+    flags |= {"s3": "true", "s3.config": "s3.json", "s3.port.iceberg": 0}
     flags |= {"s3.localSocket": "s3.sock", "filer.localSocket": "filer.sock"}
     command = ["weed", "server", *(f"-{name}={value}" for name, value in flags.items())]
     log = folder.path / "log"
     with log.open("wb") as out, subprocess.Popen(command, cwd=folder.path, env=clean_env(), stderr=out) as process:
         try:
-            deadline, status = time.monotonic() + 120, None
-            while status != 200:
+            deadline, written = time.monotonic() + 120, 0
+            while written < 3:  # a new server takes one object, and then stalls for about 15 seconds
                 assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-3000:]
                 time.sleep(0.2)
                 with contextlib.suppress(OSError):
                     put(ports["s3.port"], "/evals")
-                    status = put(ports["s3.port"], "/evals/ready", b"it takes buckets before it takes objects")
+                    written += put(ports["s3.port"], f"/evals/ready-{written}", b"ready") == 200
             yield f"http://127.0.0.1:{ports['s3.port']}"
         finally:
             process.kill()

@@ -136,6 +136,16 @@ def test_a_branch_is_put_together_case_by_case(server):
     assert branch(server, "branch", "unknown") == {"run_id": None}
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_uncommitted_edits_do_not_replace_the_clean_run_of_their_commit(server, order):
+    suite = f"edited{order}"
+    clean = document(suite, {"a": "pass"})
+    edited = document(suite, {"a": "fail"}, git={**clean["git"], "dirty": True})
+    for run in [clean, edited][::order]:
+        server.upload(run)
+    assert statuses(branch(server, suite)) == {"a": "pass"}
+
+
 def test_a_pin_is_set_replaced_and_cleared(server):
     name = {"project": "shop", "suite": "pinned"}
     first = server.upload(document("pinned", {"a": "pass"}))

@@ -49,7 +49,8 @@ def test_from_the_suites_to_a_run_and_one_cases_history(open_page, server):
     page.locator("table a[href*='runs/']").first.click()
     page.locator(".cell.fail").click()
     page.get_by_role("link", name="History").click()
-    expect(page.locator(".item pre")).to_have_text(["a late refund", "a good refund", "a good refund"])
+    expect(page.locator(".item .badge")).to_have_text(["fail", "pass", "pass"])
+    expect(page.locator(".item pre")).to_have_text(["a late refund", "a good refund"])  # only where it changed
     page.locator(".item a").last.click()
     expect(page.locator("#detail")).to_contain_text("a good refund")
     assert RUNS[0]["run_id"] in page.url
