@@ -1,14 +1,17 @@
 """Past a limit the refusal is clear, and comes before memory or patience runs out."""
 
 import json
+import subprocess
 import sys
 
 import pytest
 
+from harness import Result, clean_env
 from inputs import assert_says, field, hide_libyaml, refusal, refusals_of_files, typed_suite
 
 resource = pytest.importorskip("resource", reason="needs POSIX resource limits")
 MB = 1024 * 1024
+ENDLESS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
 
 
 def cap_memory():
@@ -138,15 +141,41 @@ def test_a_number_too_long_to_print_fails_its_case(project):
     assert (long["status"] in ("fail", "error"), other["status"]) == (True, "pass")
 
 
-def test_a_template_that_computes_for_ever_is_stopped_and_the_run_goes_on(project):
-    endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
-    project.suite(tests=[{"vars": {"q": endless}}, {"vars": {"q": "{{ 'next' }}"}}])
-    stopped, after = project.run(**CONFINED).cases
-    assert_says(stopped["error"], 'test "inline/0"', "stopped after 5 s")
+@pytest.fixture
+def impatient(project):
+    """The command, with the limit on computing cut to half a second so that these tests are quick."""
+    code = "import domarinn; domarinn.MAX_CPU_SECONDS = 0.5; domarinn.exit_with_main()"
+
+    def run(*words):
+        options = {"cwd": project.path, "env": clean_env(), "capture_output": True, "encoding": "utf-8", **CONFINED}
+        done = subprocess.run([sys.executable, "-c", code, *words], **{**options, "timeout": 20})
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    return run
+
+
+def test_a_template_that_computes_for_ever_is_stopped_and_the_run_goes_on(project, impatient):
+    project.suite(tests=[{"vars": {"q": ENDLESS}}, {"vars": {"q": "{{ 'next' }}"}}])
+    stopped, after = impatient("run", "--format", "json").cases
+    assert_says(stopped["error"], 'test "inline/0"', "stopped after 0.5 s")
     assert after["output"] == "next"
+
+
+def test_an_id_that_computes_for_ever_is_stopped(project, impatient):
+    project.suite(tests=[{"matrix": {"q": [1]}, "matrix_id": ENDLESS}])
+    result = impatient("list", "tests")
+    assert result.code == 2
+    assert_says(result.stderr, "domarinn.yaml:", "matrix_id", "stopped after")
 
 
 def test_a_number_with_thousands_of_digits_is_no_crash(project):
     said = refusals_of_files(project, {"a.yaml": f"- threshold: {'9' * 5000}", "b.csv": f"threshold\n{'9' * 400}\n"})
     assert_says(said, "a.yaml:1:", "from 0 to 1")
     assert_says(said, "b.csv:2:", "from 0 to 1")
+
+
+def test_json_is_found_after_much_text_that_only_looks_like_it(project):
+    project.write("log.txt", '{"level": info} and some words\n' * 100_000 + '{"found": true}')
+    check = {"type": "contains-json", "schema": {"required": ["found"]}}
+    project.suite(tests=[{"vars": {"q": {"$file": "log.txt"}}, "assert": [check]}])
+    assert project.run(**CONFINED).statuses == {"inline/0": "pass"}
