@@ -28,8 +28,8 @@ lint: .venv/ready
 	$(DEV) -m ruff format --check .
 	$(DEV) -m mypy --strict domarinn.py
 
-examples: .venv-run/ready
-	$(RUN) tests/run_examples.py $(ARGS)
+examples: .venv/ready
+	$(DEV) tests/run_examples.py $(ARGS)
 
 schema: .venv-run/ready
 	mkdir -p build

@@ -1,0 +1,3 @@
+defaults:
+  assert:
+    - {type: not-contains, value: "!"}

@@ -1,0 +1,4 @@
+version: 1
+
+runner:
+  timeout_ms: 45000
