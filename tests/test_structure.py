@@ -1,0 +1,167 @@
+"""The rules that keep one large file readable and easy to vendor, checked on its syntax tree."""
+
+import ast
+import bisect
+import functools
+import json
+import re
+import subprocess
+import symtable
+import sys
+import sysconfig
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+import pytest
+
+from harness import MODULE, clean_env
+
+SOURCE = MODULE.read_text(encoding="utf-8")
+BANNER = re.compile(r"^# ={100,}\n# (.+?): (.+)\n# ={100,}$", re.MULTILINE)
+BANNERS = [(SOURCE.count("\n", 0, found.start()) + 1, *found.groups()) for found in BANNER.finditer(SOURCE)]
+
+
+@functools.cache
+def tree():
+    return ast.parse(SOURCE, feature_version=(3, 9))
+
+
+def section_of(line):
+    """0 is the preamble."""
+    return bisect.bisect([start for start, *_ in BANNERS], line)
+
+
+def bindings(node):
+    """The names that a top-level statement binds, with their lines."""
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+        yield node.name, node.lineno
+    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node.id, node.lineno
+    elif not isinstance(node, (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.Lambda)):
+        for child in ast.iter_child_nodes(node):
+            yield from bindings(child)
+
+
+def global_reads(table):
+    """Left to the compiler, which knows about shadowing, and skips annotations under the `__future__` import."""
+    is_module = table.get_type() == "module"
+    names = {s.get_name() for s in table.get_symbols() if s.is_referenced() and (is_module or s.is_global())}
+    return names.union(*(global_reads(child) for child in table.get_children() if child.get_name() != "__annotate__"))
+
+
+def is_standard(name):
+    if hasattr(sys, "stdlib_module_names"):
+        return name in sys.stdlib_module_names
+    folder = Path(sysconfig.get_path("stdlib"))
+    found = PathFinder.find_spec(name, [str(folder), str(folder / "lib-dynload")])
+    return bool(found) or name in (*sys.builtin_module_names, "msvcrt", "winreg")
+
+
+def python(*words, cwd):
+    return subprocess.run([sys.executable, *words], cwd=cwd, env=clean_env(), capture_output=True, text=True)
+
+
+def test_imports_only_the_standard_library_yaml_and_jinja2():
+    modules = set()
+    for node in ast.walk(tree()):
+        if isinstance(node, ast.Import):
+            modules.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            modules.add("." * node.level + (node.module or ""))
+        elif isinstance(node, ast.Call):
+            assert not ast.unparse(node.func).endswith(("__import__", "import_module")), f"line {node.lineno}"
+    packages = {module.partition(".")[0] for module in modules}
+    assert {name for name in packages if not is_standard(name)} == {"yaml", "jinja2"}
+
+
+def test_table_of_contents_matches_the_banners():
+    contents = re.findall(r"^    (\S.*?) {2,}(\S.*)$", ast.get_docstring(tree(), clean=False), re.MULTILINE)
+    assert contents == [(title, summary) for _, title, summary in BANNERS]
+    assert len(re.findall(r"^# ={10,}$", SOURCE, re.MULTILINE)) == 2 * len(BANNERS) > 0
+
+
+def test_each_section_uses_only_what_stands_above_it():
+    home = {name: section_of(line) for name, line in reversed(list(bindings(tree())))}
+    lines, starts = SOURCE.split("\n"), [start - 1 for start, *_ in BANNERS]
+    forward = []
+    for number, (start, end) in enumerate(zip(starts, [*starts[1:], None]), 1):
+        text = "\n".join(["from __future__ import annotations", *lines[start:end]])
+        for name in sorted(global_reads(symtable.symtable(text, "section", "exec"))):
+            if home.get(name, 0) > number:
+                forward.append(f"{BANNERS[number - 1][1]} uses {name} from {BANNERS[home[name] - 1][1]}")
+    assert forward == []
+
+
+def test_no_top_level_name_is_bound_in_two_sections():
+    first = {}
+    assert [
+        name for name, line in bindings(tree()) if first.setdefault(name, section_of(line)) != section_of(line)
+    ] == []
+
+
+def test_every_top_level_name_is_used():
+    """A class that one of the module's own decorators registers is used through that registry."""
+    defined, used = {name for name, _ in bindings(tree())}, {"__all__"}
+    for statement in tree().body:
+        own = getattr(statement, "name", None)
+        if isinstance(statement, ast.ClassDef) and any(
+            ast.unparse(decorator).partition("(")[0] in defined for decorator in statement.decorator_list
+        ):
+            used.add(own)
+        if [name for name, _ in bindings(statement)] == ["__all__"]:
+            used.update(ast.literal_eval(statement.value))
+        reads = (node for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
+        used.update(node.id for node in reads if node.id != own)
+    assert sorted(defined - used) == []
+
+
+SIDE_EFFECTS = """
+import csv, gc, json, logging, os, signal, socket, sqlite3, sys, threading, warnings
+import jinja2, jinja2.defaults, yaml
+
+def state():
+    loaders = [getattr(yaml, name) for name in dir(yaml) if name.endswith(("Loader", "Dumper"))]
+    tables = "yaml_constructors yaml_multi_constructors yaml_implicit_resolvers yaml_representers".split()
+    return {
+        "environment": dict(os.environ),
+        "folder": (os.getcwd(), os.listdir()),
+        "path": list(sys.path),
+        "streams": [(stream, stream.encoding, stream.errors) for stream in (sys.stdin, sys.stdout, sys.stderr)],
+        "hooks": (sys.excepthook, threading.excepthook, list(sys.meta_path)),
+        "limits": (sys.getrecursionlimit(), sys.getswitchinterval(), csv.field_size_limit()),
+        "timeout": socket.getdefaulttimeout(),
+        "collector": (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()),
+        "signals": [signal.getsignal(number) for number in signal.Signals],
+        "threads": threading.enumerate(),
+        "logging": (list(logging.root.handlers), logging.root.level),
+        "warnings": list(warnings.filters),
+        "yaml": [repr(getattr(loader, table, None)) for loader in loaders for table in tables],
+        "jinja2": (dict(jinja2.defaults.DEFAULT_FILTERS), dict(jinja2.defaults.DEFAULT_POLICIES)),
+    }
+
+before, changes = state(), []
+watched = ("socket.", "subprocess.", "sqlite3.", "os.mkdir", "os.system", "tempfile.")
+sys.addaudithook(lambda event, _: changes.append(event) if event.startswith(watched) else None)
+import domarinn
+print(json.dumps(changes + [name for name, value in state().items() if value != before[name]]))
+"""
+
+
+def test_importing_has_no_side_effects(tmp_path):
+    done = python("-B", "-W", "error", "-c", SIDE_EFFECTS, cwd=tmp_path)
+    assert done.stderr == ""
+    assert json.loads(done.stdout) == []
+
+
+@pytest.mark.parametrize("missing", ["yaml", "jinja2", "markupsafe"])
+def test_missing_dependency_gives_one_line_of_advice(tmp_path, missing):
+    script = f"import runpy, sys; sys.modules[{missing!r}] = None; runpy.run_module('domarinn', run_name='__main__')"
+    done = python("-c", script, cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert "pip install PyYAML Jinja2" in done.stderr
+
+
+def test_missing_dependency_is_an_import_error_for_a_caller(tmp_path):
+    done = python("-S", "-c", "try: import domarinn\nexcept ImportError as error: print(error)", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "pip install PyYAML Jinja2" in done.stdout
