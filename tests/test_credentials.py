@@ -224,3 +224,23 @@ def test_an_oauth_token_is_refused_as_an_api_key_for_anthropics_own_host(project
     assert "auth: bearer" in result.stderr
     project.suite(providers=[serve().provider("anthropic", request={})], tests=asking(["hi"]))
     assert project.run().code == 0
+
+
+@pytest.mark.parametrize("place", ["query", "params", "default-headers", "prompt"])
+def test_a_models_other_credentials_are_in_no_file_either(project, serve, place):
+    def respond(request):
+        seen = f"{request.path} {request.headers} {request.body}"
+        return openai_error(400, seen) if "quoted" in request.last_text else openai_reply("fine")
+
+    stub = serve(respond)
+    keys = {
+        "query": {"request": {"auth": "none", "query": {"key": "{{ env.GATEWAY_KEY }}"}}},
+        "params": {"params": {"user": "${env:GATEWAY_KEY}"}},
+    }
+    prompt = {"id": "p", "template": "{{ q }}" + " {{ env.GATEWAY_KEY }}" * (place == "prompt")}
+    project.suite(providers=[stub.provider(**keys.get(place, {}))], prompts=[prompt], tests=asking(["quoted", "fine"]))
+    headers = json.dumps({"Helicone-Auth": f"Bearer {CANARY}"}) if place == "default-headers" else None
+    result = project.run(env={"GATEWAY_KEY": CANARY, "DOMARINN_PROVIDER_HEADERS": headers})
+    assert result.statuses == {"quoted": "error", "fine": "pass"}
+    assert CANARY[:13] in str(stub.requests[0])
+    assert leaks(project, result) == {}

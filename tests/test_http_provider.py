@@ -1,5 +1,6 @@
 """The `http` provider: templates on the way out, and `output_expr` on the way back."""
 
+import gzip
 from urllib.parse import parse_qs
 
 from stubs import Reply
@@ -148,3 +149,10 @@ def test_a_changed_output_expr_is_a_new_request(project, serve):
         project.suite(providers=[service(stub, output_expr=f"response.json.{field}")], tests=asking(["q"]))
         assert project.run().cases[0]["output"] == expected
     assert len(stub.requests) == 2
+
+
+def test_a_compressed_reply_is_never_graded_as_garbage(project, serve):
+    stub = serve(lambda request: Reply(gzip.compress(b"the secret is out " * 9), headers={"content-encoding": "gzip"}))
+    provider = service(stub, headers={"Accept-Encoding": "gzip, deflate, br"})
+    project.suite(providers=[provider], tests=asking(["q"], {"type": "not-contains", "value": "secret"}))
+    assert project.run().statuses["q"] in ("fail", "error")

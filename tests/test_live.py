@@ -86,8 +86,9 @@ def test_a_transcript_with_a_tool_result_is_accepted(project, live, kind):
 @both_vendors
 def test_a_rubric_gets_a_verdict_or_an_error(project, live, kind):
     answers = ["Paris is the capital of France.", "It is Paris.", "Bananas are yellow.", "I do not know."]
+    params = {"max_tokens": 512} if kind == "anthropic" else {}  # a small model may ramble instead of calling the tool
     project.suite(
-        grader={"provider": live(kind)},
+        grader={"provider": {**live(kind), "params": params}, "timeout_ms": 400_000},
         tests=asking(answers, {"type": "llm-rubric", "value": "The answer says that Paris is the capital of France."}),
     )
     result = project.run(timeout=600)

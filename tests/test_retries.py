@@ -106,9 +106,10 @@ def test_a_429_holds_back_the_other_calls_to_that_provider(project, serve):
 def test_a_run_finds_the_pace_of_a_server_that_takes_two_calls_at_once(project, serve):
     crowd = Crowd(1)
     stub = serve(lambda request: openai_error(429) if crowd.inside >= 2 else crowd(request))
-    project.suite(providers=[stub.provider()], runner={"retries": {"initial_ms": 30}}, tests=asking(range(40)))
-    result = project.run()
-    assert result.json["summary"]["errored"] == 0, column(result, "attempts")
+    runner = {"retries": {"max": 10, "initial_ms": 30, "max_ms": 30}}
+    project.suite(providers=[stub.provider()], runner=runner, tests=asking(range(40)))
+    assert project.run().code == 0
+    assert len(stub.requests) < 2 * 40  # at eight at a time, three calls in four would be refused
 
 
 SPEND_LIMIT = {"error_code": "enforced_spend_limit_reached"}
@@ -198,3 +199,14 @@ def test_a_server_that_fails_a_third_of_5000_calls_gives_the_verdicts_of_a_clean
     expected = [(f"is {n}.", "fail" if "7" in str(n) else "pass") for n in range(5000)]
     assert [(case["output"], case["status"]) for case in result.cases] == expected
     assert (result.code, len(stub.requests) > 7000) == (1, True)
+
+
+def test_a_429_does_not_hold_back_another_provider(project, serve):
+    moments = []
+    refusal = openai_error(429, headers={"retry-after-ms": "1000"})
+    limited, other = serve(timed(scripted({"0": [refusal, echo_model]}), moments)), serve(timed(echo_model, moments))
+    tests = [{**asking([n])[0], "only_providers": ["model"]} for n in range(3)]
+    tests += [{**test, "only_providers": ["other"]} for test in asking("abc")]
+    project.suite(providers=[limited.provider(), other.provider(id="other")], tests=tests)
+    assert project.run("-j", 1).code == 0
+    assert [text for text, _ in moments][:4] == ["0", "a", "b", "c"]

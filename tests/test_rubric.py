@@ -253,3 +253,10 @@ def test_a_wrong_grader_fails_validation(project, serve, keys, named):
     project.suite(grader=keys and {**judge(serve()), **keys}, tests=asking(["hi"], RUBRIC))
     result = project.cli("validate")
     assert result.code == 2 and named in result.stderr, result
+
+
+def test_a_rubric_that_renders_to_nothing_is_an_error(project, serve):
+    stub = serve(strict(any_model))
+    tests = [{"vars": {"q": "hi", "criteria": " "}, "assert": [{**RUBRIC, "value": "{{ criteria }}"}]}]
+    project.suite(grader=judge(stub), tests=tests)
+    assert (project.run().code, stub.requests) == (2, [])

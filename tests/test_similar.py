@@ -119,3 +119,9 @@ def test_a_second_run_makes_no_call_of_any_kind(project, serve):
     assert (first.code, second.code, stub.requests) == (0, 0, [])
     assert all(case["cached"] and all(check["cached"] for check in case["asserts"]) for case in second.cases)
     assert [case["score"] for case in second.cases] == [case["score"] for case in first.cases]
+
+
+def test_a_server_that_takes_only_small_batches_still_serves_every_case(project, serve):
+    stub = serve(strict(lambda request: openai_error(413) if len(request.json["input"]) > 4 else compass(request)))
+    write(project, stub, asking(range(20), SIMILAR))
+    assert project.run().code == 0
