@@ -100,19 +100,18 @@ def test_no_top_level_name_is_bound_in_two_sections():
 
 
 def test_every_top_level_name_is_used():
-    """A class that one of the module's own decorators registers is used through that registry."""
+    """What one of the module's own decorators registers is used through that registry."""
     defined, used = {name for name, _ in bindings(tree())}, {"__all__"}
     for statement in tree().body:
         own = getattr(statement, "name", None)
-        if isinstance(statement, ast.ClassDef) and any(
-            ast.unparse(decorator).partition("(")[0] in defined for decorator in statement.decorator_list
-        ):
+        if any(ast.unparse(call).partition("(")[0] in defined for call in getattr(statement, "decorator_list", ())):
             used.add(own)
         if [name for name, _ in bindings(statement)] == ["__all__"]:
             used.update(ast.literal_eval(statement.value))
         reads = (node for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
         used.update(node.id for node in reads if node.id != own)
-    assert sorted(defined - used) == []
+    unused = sorted(defined - used)
+    assert not unused, f"never used: {unused}"
 
 
 SIDE_EFFECTS = """
