@@ -85,14 +85,16 @@ def aimed_at(stub, text):
 
 
 @strict
-def respond(request):
-    if request.path == "/http":
-        return {"reply": request.body.decode()}
+def model(request):
     if "input" in request.json:
         return embeddings_reply(request)
     if {"tool_choice", "response_format"} & request.json.keys():
         return verdict_reply(request, verdict())
     return echo_model(request)
+
+
+def respond(request):
+    return {"reply": request.body.decode()} if request.path == "/http" else model(request)
 
 
 def test_the_examples_are_found():
