@@ -160,7 +160,7 @@ MAX_TABLE_BYTES = 4096 * MB  # a file that is read a record at a time, or a resu
 MAX_REPLY_BYTES = 64 * MB
 MAX_UPLOAD_BYTES = 256 * MB
 MAX_DEPTH = 100
-MAX_ALIASED_VALUES = 5_000_000
+MAX_YAML_VALUES = 5_000_000  # in one file, and again for what its aliases expand to
 MAX_MATRIX = 100_000
 MAX_TESTS = 5_000_000
 MAX_REPEAT = 10_000
@@ -477,10 +477,16 @@ class Credentials:
         return (self.read(name) or "").strip()
 
     def read(self, name: str) -> str | None:
-        value = os.environ.get(name)
+        value = os.environ.get(name) if name.isprintable() else None
         if value and self.is_credential(name):
             self.add(value, stand_in(name))
         return value
+
+    def read_inherited(self) -> None:
+        """A program inherits our environment, and may quote a key that the suite never names."""
+        for name, value in os.environ.items():
+            if not re.match(r"/|\w+://|[A-Za-z]:\\", value):  # SSH_AUTH_SOCK and TOKEN_URL only point at one
+                self.read(name)
 
     def add(self, value: str, shown: str) -> None:
         value = value.strip()
@@ -602,6 +608,8 @@ def percent(rate: float | None) -> str:
 def dollars(amount: float | None) -> str:
     if amount is None:
         return "–"
+    if 0 < amount < 0.000001:
+        return "under $0.000001"
     places = 2 if abs(amount) >= 1 or not amount else 4 if abs(amount) >= 0.001 else 6
     return f"{'-' * (amount < 0)}${abs(amount):,.{places}f}"
 
@@ -781,8 +789,8 @@ class YamlReader:
         value, size, height = self.anchors[event.anchor]
         self.size += size
         self.aliased += size
-        if self.aliased > MAX_ALIASED_VALUES:
-            self.refuse(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values (share them by defaults)")
+        if self.aliased > MAX_YAML_VALUES:
+            self.refuse(event, f"aliases expand to more than {MAX_YAML_VALUES:,} values (share them by defaults)")
         self.reach(event, depth + height)
         return value
 
@@ -793,6 +801,8 @@ class YamlReader:
 
     def node(self, event: Any, depth: int) -> Any:
         tag = event.tag
+        if self.size - self.aliased > MAX_YAML_VALUES:
+            self.refuse(event, f"the file has more than {MAX_YAML_VALUES:,} values (move the tests to JSON Lines)")
         if type(event) is yaml.ScalarEvent:
             self.size += 1 + len(event.value) // 64
             typed = (not event.style and tag in (None, "!raw")) or tag in YAML_TYPED
@@ -1131,7 +1141,7 @@ def csv_records(path: Path) -> Iterator[tuple[int, list[str], str]]:
 def holds_rows(cells: list[str]) -> bool:
     """Many TSV files use no quoting, so two stray quotes can make one cell of several whole rows."""
     last = len(cells) - 1
-    tabs = ([line.count("\t") for line in cell.split("\n")] for cell in cells)
+    tabs = ([] if "\n\t" in cell else [line.count("\t") for line in cell.split("\n")] for cell in cells)
     return any(any(found) and found == [last - n, *[last] * (len(found) - 2), n] for n, found in enumerate(tabs))
 
 
@@ -2552,7 +2562,7 @@ def fill_env(value: Any, source: Source) -> Any:
 def declare_credentials(block: Any) -> None:
     """Learn which variables a provider uses as credentials, before any of them is filled in."""
     for name in leaves(dig(block, "api_key_env")):
-        if isinstance(name, str):
+        if isinstance(name, str) and ENV_NAME.fullmatch(name):
             CREDENTIALS.declare(name)
     for headers in (dig(block, "headers"), dig(block, "request", "headers")):
         for header, value in headers.items() if isinstance(headers, dict) else ():
@@ -3037,6 +3047,7 @@ class Suite:
             self.problems = invalid.under("", self.document.place)
         self.providers = {provider.id: provider for provider in self.spec.providers}
         self.tools = as_data(self.spec.tools)
+        CREDENTIALS.read_inherited()
         self.embeddings = next((provider for provider in self.spec.providers if not provider.forms_cases), None)
 
     def _cross_check(self) -> Iterator[Problem]:
@@ -3063,6 +3074,10 @@ class Suite:
 # ======================================================================================================================
 # HTTP: kept-alive connections under urllib's proxy rules, with a deadline for the whole call
 # ======================================================================================================================
+
+
+def elapsed_ms(start: float) -> float:
+    return round((time.monotonic() - start) * 1000, 3)
 
 
 class Deadline:
@@ -3122,6 +3137,7 @@ class HttpResponse(NamedTuple):
     headers: dict[str, str]  # by lower-case name
     body: bytes
     via: str = ""  # the proxy, if it may have answered in the server's place
+    latency_ms: float = 0
 
     @property
     def text(self) -> str:
@@ -3196,12 +3212,23 @@ class Http:
             while connections:
                 connections.pop().close()
 
+    def _prepare(self, url: str) -> None:
+        """Do our own one-time work, so that it is not counted in a call's latency."""
+        if self.context is None and url[:6].lower() == "https:":
+            import ssl
+
+            with self.lock:
+                self.context = self.context or ssl.create_default_context()
+        with contextlib.suppress(ValueError):  # a bad proxy address is reported when it is used
+            self.route(*split_url(url)[:2])
+
     def send(self, request: HttpRequest, timeout: float, limit: int = MAX_REPLY_BYTES) -> HttpResponse:
-        end = time.monotonic() + timeout
+        self._prepare(request.url)
+        start = time.monotonic()
         for _ in range(6):
-            response = self._exchange(request, end, timeout, limit)
+            response = self._exchange(request, start + timeout, timeout, limit)
             if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
-                return response
+                return response._replace(latency_ms=elapsed_ms(start))
             request = self._redirected(request, response)
         raise Failure("provider_protocol", "more than 5 redirects")
 
@@ -3258,13 +3285,10 @@ class Http:
 
     def _connect(self, route: Route) -> http.client.HTTPConnection:
         import http.client
-        import ssl
 
         host, port = route.proxy or (route.host, route.port)
         if not route.secure:
             return http.client.HTTPConnection(host, port)
-        with self.lock:
-            self.context = self.context or ssl.create_default_context()
         connection = http.client.HTTPSConnection(host, port, context=self.context)
         if route.proxy:
             connection.set_tunnel(route.host, route.port, route.proxy_headers)
@@ -3505,10 +3529,6 @@ class Sent(NamedTuple):
     latency_ms: float
 
 
-def elapsed_ms(start: float) -> float:
-    return round((time.monotonic() - start) * 1000, 3)
-
-
 class Programs:
     """Safe to call from many threads."""
 
@@ -3706,13 +3726,15 @@ def reserved_column(column: str) -> str | None:
     return name if name in RESERVED_COLUMNS else None
 
 
-def test_from_cells(row: dict[str, str]) -> Json:
+def test_from_cells(row: dict[str, str], defaults: Json) -> Json:
     test: Json = {"vars": {}}
     for column, text in row.items():
         name = reserved_column(column)
         if name is None:
             if "assert" in column.lower() and re.match(r'\s*\[?\s*\{\s*"', text):
                 raise Invalid(f'the column "{column}" holds assertions that would never run (name it "__assert")')
+            if column not in defaults and column.lower() in defaults and column.lower() not in row:
+                raise Invalid(f'the column "{column}" would not replace the default var "{column.lower()}" (rename it)')
             test["vars"][column] = var_cell(text)
         elif name.lstrip("_") in test:
             raise Invalid(f'the column "{name}" is in the header twice (rename one)')
@@ -3815,7 +3837,7 @@ class TestLoader:
     def _add_rows(self, rows: Iterable[Row], stem: str, source: Source, origin: str, from_cells: bool) -> None:
         for position, (place, row) in enumerate(self._not_empty(rows, origin)):
             try:
-                spec = TestSpec.read(test_from_cells(row) if from_cells else row, source)
+                spec = TestSpec.read(test_from_cells(row, self.defaults.vars) if from_cells else row, source)
                 self._add_spec(spec, f"{stem}/{position}", place, source)
             except Invalid as invalid:
                 self._note(Invalid(*map(pointing_to_data, invalid.problems)), "", place)
@@ -4872,6 +4894,11 @@ class Caller:
         if entry.script != request.script:
             advice = 'change its cache_salt, or write cache_salt: "$digest: FILE"'
             self.warn(f"the script of {request.target.name} was edited after its answers were cached ({advice})")
+        if request.kind == "provider" and not (
+            request.target.model or self.policy.cache_only or 'salt":' in entry.request
+        ):
+            advice = "when the service changes, set or change its cache_salt, or pass --no-cache"
+            self.warn(f"{request.target.name} is answered from the cache, which cannot see it change ({advice})")
         return None if reply.fault else Answer(reply, entry.latency_ms, 0, entry.key, entry.created_at, stored)
 
     def _parse(self, request: Request, stored: Any) -> Reply:
@@ -5059,7 +5086,7 @@ TRUNCATED_STOPS = frozenset({"length", "max_tokens", "model_context_window_excee
 
 
 def is_blank(output: Any) -> bool:
-    return output is None or (isinstance(output, str) and (not output or output.isspace()))
+    return output is None or (isinstance(output, str) and not output.strip().strip("\u200b\u200c\u200d\ufeff"))
 
 
 def empty_reason(output: Any, stop: str | None, tool_calls: Sequence[Json], thought: bool) -> str | None:
@@ -5366,11 +5393,6 @@ def inner_status(error: Any) -> int:
     return next((status for status, pattern in ERROR_STATUSES if re.search(pattern, names)), 200)
 
 
-def timed_send(transport: Transport, request: HttpRequest, timeout: float) -> tuple[HttpResponse, float]:
-    start = time.monotonic()
-    return transport.http.send(request, timeout), elapsed_ms(start)
-
-
 def shown_url(url: str) -> str:
     return re.sub(r"%24%7Benv(?::|%3A)(\w+)%7D", r"${env:\1}", url) if "%24%7B" in url else url
 
@@ -5444,7 +5466,7 @@ class Service(Provider):
         return isinstance(value, Template) and compiled(value).names != {"env"}
 
     def _send(self, wire: HttpRequest, timeout: float, transport: Transport) -> Sent:
-        response, latency = timed_send(transport, wire, timeout)
+        response = transport.http.send(wire, timeout)
         if response.status >= 300:
             failure = status_failure(self.target.name, response, response.status)
             # One test's token being refused says nothing about the next test's.
@@ -5458,7 +5480,7 @@ class Service(Provider):
         stored: Json = {"status": response.status, "text": text}
         if self.output_expr and "headers" in self.output_expr.source:
             stored["headers"] = {name: value for name, value in response.headers.items() if name != "set-cookie"}
-        return Sent(stored, latency)
+        return Sent(stored, response.latency_ms)
 
     def parse(self, stored: Json) -> Reply:
         data, output, reason, trouble = json_or_none(stored["text"]), stored["text"], "empty_body", None
@@ -5628,8 +5650,8 @@ class Model(Provider):
     def send(self, fields: Json, timeout: float, transport: Transport) -> Sent:
         envelope = self.wire_envelope
         body = dump_json(self._body(fields, envelope)).encode()
-        response, latency = timed_send(transport, HttpRequest("POST", envelope.url, envelope.headers, body), timeout)
-        data = json_or_none(response.text)
+        response = transport.http.send(HttpRequest("POST", envelope.url, envelope.headers, body), timeout)
+        data, latency = json_or_none(response.text), response.latency_ms
         if response.status == 400 and dig(data, "error", "code") == "content_filter" and self.type == "openai":
             return Sent({"choices": [{"message": {}, "finish_reason": "content_filter"}]}, latency)  # Azure's way
         if response.status >= 300:
@@ -6742,6 +6764,8 @@ def as_checked(check: Assertion, subject: Subject) -> Subject:
         output = evaluate_on(check.transform, subject)
     except BrokenOnOutput as error:
         raise BrokenOnOutput(f"transform: {error}") from None
+    if check.negated and is_blank(output):
+        raise BrokenOnOutput("transform: it gives nothing, which is no evidence for a negated check")
     return subject._replace(output=output, text=output if isinstance(output, str) else compact_json(output))
 
 
@@ -7173,8 +7197,9 @@ class Group:
             self.latencies.append(case["latency_ms"])
         if case["usage"]:
             self.tokens += sum(case_tokens(case))
-        if case["cost_usd"] is not None:
-            self.cost = (self.cost or 0) + case["cost_usd"]
+        for call in (case, *case["fallback_attempts"]):
+            if call["cost_usd"] is not None:
+                self.cost = (self.cost or 0) + call["cost_usd"]
 
     def figures(self, repeat: int) -> Json:
         total, ordered = sum(self.trials.values(), 0j), sorted(self.latencies)
@@ -10505,7 +10530,8 @@ class Access:
         name = regex_search(host.lower(), r"^(?:\[([0-9a-f:.]+)\]|[\w.-]+)(?::\d+)?$") or re.sub(
             r":\d+$", "", host.lower()
         )
-        proxied = visit.header("X_FORWARDED_FOR") or visit.header("FORWARDED")
+        bare_proxy = visit.environ.get("SERVER_PROTOCOL") == "HTTP/1.0"  # nginx adds no header unless it is told to
+        proxied = bare_proxy or visit.header("X_FORWARDED_FOR") or visit.header("FORWARDED") or visit.header("VIA")
         if proxied or not is_loopback(name) or not is_loopback(visit.environ.get("REMOTE_ADDR") or "localhost"):
             raise Refusal(
                 403, "with no tokens set, the server answers only on localhost (set DOMARINN_SERVER_READ_TOKENS)"
@@ -12053,7 +12079,7 @@ class SuiteCase:
         if isinstance(found := self._results(), Error):
             raise AssertionError(str(found))
         finished, offsets = found
-        no_opinion = finished.exit_code == MISTAKE and not finished.summary["errored"]
+        no_opinion = finished.exit_code > RED and not finished.summary["errored"]
         if no_opinion or self._key not in offsets:
             raise AssertionError(finished.reason if no_opinion else f"the case did not run: {finished.reason}")
         with finished.open_cases() as file:
@@ -12069,6 +12095,8 @@ class SuiteCase:
 
 def cases(path: str | os.PathLike[str] = ".", **options: Any) -> list[SuiteCase]:
     """A suite's cases, to parametrize a test with. It takes the arguments of `run`, and calls no provider."""
+    for name in options.keys() & {"gate", "min_pass_rate"}:
+        raise UsageError(f"{name} judges a whole run, and here each case is judged alone (use domarinn.run)")
     settings = Options(os.path.abspath(path), **{**(run.__kwdefaults__ or {}), **options})
 
     @functools.cache
