@@ -713,13 +713,14 @@ class PythonYaml(yaml.SafeLoader):
     """Without libyaml, PyYAML stops at a tab, or at a "?" inside brackets. This reads them as libyaml does."""
 
     def peek_in_plain(self, index: int = 0) -> str:
-        char = self.buffer[self.pointer + index]
+        char = str(self.buffer[self.pointer + index])
         return {"?": "x", "\t": " "}.get(char, char)
 
     def scan_plain(self) -> Any:
         vars(self)["peek"] = self.peek_in_plain
         try:
-            return super().scan_plain()
+            scanner: Any = super()
+            return scanner.scan_plain()
         finally:
             del vars(self)["peek"]
 
@@ -3227,6 +3228,9 @@ class Http:
         start = time.monotonic()
         for _ in range(6):
             response = self._exchange(request, start + timeout, timeout, limit)
+            if (encoding := response.headers.get("content-encoding", "identity")).lower() not in ("identity", ""):
+                message = f"the reply is compressed with {clip(encoding)} (remove any Accept-Encoding header)"
+                raise Failure("provider_protocol", message)
             if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
                 return response._replace(latency_ms=elapsed_ms(start))
             request = self._redirected(request, response)
@@ -4967,12 +4971,16 @@ class Caller:
             await self.scheduler.idle()
         while True:
             try:
-                async with lane.gate, self.gates[request.target.is_program]:
-                    await self._admit(lane)
-                    attempts += 1
-                    if batch:
-                        batch.open = False
-                    sent = await self.scheduler.in_thread(request.send, self.transport)
+                async with lane.gate:
+                    while (pause := lane.paused_until - time.monotonic()) > 0:
+                        await self.scheduler.sleep(pause)  # outside the shared gate, so that others go on
+                    async with self.gates[request.target.is_program]:
+                        if not await self._admit(lane):
+                            continue
+                        attempts += 1
+                        if batch:
+                            batch.open = False
+                        sent = await self.scheduler.in_thread(request.send, self.transport)
                 reply = self._parse(request, sent.reply)
             except Failure as failure:
                 failure.attempts = attempts
@@ -4982,19 +4990,21 @@ class Caller:
                 self._charge(request.target, reply)
                 return sent, reply, attempts
 
-    async def _admit(self, lane: Lane) -> None:
+    async def _admit(self, lane: Lane) -> bool:
+        """Wait for the rate limit. Gives False if the target was paused meanwhile; raises if it is halted."""
         while True:
             if lane.halted:
                 raise Failure(lane.halted.kind, lane.halted.message, details=lane.halted.details, halts=True)
             if self.policy.max_cost is not None and self.spent >= self.policy.max_cost:
                 self.capped = True
                 raise Failure("max_cost_reached", "the call was not made, since --max-cost was reached", halts=True)
-            wait = max(lane.paused_until, self.next_start) - time.monotonic()
-            if wait <= 0:
-                break
-            await self.scheduler.sleep(wait)
-        if self.runner.rate_limit:
-            self.next_start = time.monotonic() + 1 / self.runner.rate_limit.rps
+            moment = time.monotonic()
+            if moment < lane.paused_until:
+                return False
+            if moment >= self.next_start:
+                self.next_start = moment + 1 / self.runner.rate_limit.rps if self.runner.rate_limit else 0
+                return True
+            await self.scheduler.sleep(self.next_start - moment)
 
     async def _back_off(self, lane: Lane, failure: Failure) -> None:
         """Wait before the next attempt, or raise if there is to be none."""
@@ -5019,7 +5029,8 @@ class Caller:
     def _charge(self, target: Target, reply: Reply) -> None:
         self.spent += reply.cost or 0
         if target.model and not target.rates:
-            self.warn(f'no rate is known for the model "{target.model}", so it has no cost (set its pricing)')
+            advice = f"set its pricing; the built-in rates are of {RATES_DATE}"
+            self.warn(f'no rate is known for the model "{target.model}", so it has no cost ({advice})')
         elif reply.cost is None and self.policy.max_cost is not None and not reply.empty_reason:
             if target.rates:
                 self.spent = math.inf
@@ -8152,7 +8163,7 @@ def lacks_opinion(run: Run, bar: Bar) -> tuple[int, str] | None:
     if not header["complete"]:
         return BROKEN, f"the run is not complete: {resume}"
     if not summary["total"]:
-        return (GREEN, "no cases, as --allow-empty permits") if bar.allow_empty else (MISTAKE, "no cases")
+        return (GREEN, "no cases, as a shard or --allow-empty permits") if bar.allow_empty else (MISTAKE, "no cases")
     if summary["skipped"] == summary["total"]:
         return MISTAKE, "every case was skipped, so the run has no opinion"
     if not summary["graded_by_primary"]:
@@ -8429,7 +8440,9 @@ class Plan:
         self.earlier = resumed_run(options.resume, suite) if options.resume else None
         self.grid = Grid(suite, tests, selection_of(options, self.earlier), options.allow_empty)
         self.needs = needs = Needs(suite, self.grid)
-        if not needs.cases and not options.allow_empty:
+        # With more shards than tests some get none. Merging judges the whole.
+        self.may_be_empty = options.allow_empty or bool(self.grid.selection.shard and len(self.grid.tests))
+        if not needs.cases and not self.may_be_empty:
             raise UsageError("no cases: the suite and the flags select none (if that is expected, pass --allow-empty)")
         self.fallback = not (options.no_fallback or env_flag("DOMARINN_NO_FALLBACK"))
         problems = needs.budget_problems() + ([] if keyless else needs.credential_problems())
@@ -8538,7 +8551,7 @@ def execute(options: Options) -> Run:
     with plan.evaluator() as evaluator:
         writer = plan.writer()
         stopped = run_cases(plan, evaluator, writer)
-    run = conclude(writer, stopped, baseline, Bar(options.gate, options.min_pass_rate, options.allow_empty))
+    run = conclude(writer, stopped, baseline, Bar(options.gate, options.min_pass_rate, plan.may_be_empty))
     if options.share and stopped != "interrupted":
         share_after_run(run, options)
     return run
@@ -10396,6 +10409,7 @@ class LocalHistory(Archive):
 # ======================================================================================================================
 
 COOKIE = "domarinn_session"
+TOKEN_ADVICE = "set DOMARINN_SERVER_WRITE_TOKENS or DOMARINN_SERVER_READ_TOKENS"
 MAX_PAGE, TREND_RUNS = 500, 30
 SAFETY_HEADERS = (
     ("Cache-Control", "no-store"),
@@ -10742,8 +10756,9 @@ def history_view(archive: Archive, visit: Visit) -> Response:
 
 
 class App:
-    def __init__(self, archive: Archive) -> None:
-        self.archive, self.access = archive, Access()
+    def __init__(self, data_dir: str | os.PathLike[str] | None) -> None:
+        self.archive = Archive(Path(data_dir).absolute()) if data_dir else LocalHistory()
+        self.access = Access()
 
     def __call__(self, environ: Json, start_response: Callable[..., Any]) -> list[bytes]:
         from http import HTTPStatus
@@ -10802,8 +10817,13 @@ class App:
 
 
 def create_app(data_dir: str | os.PathLike[str] | None = None) -> Callable[[Json, Callable[..., Any]], list[bytes]]:
-    """The results server as a WSGI application. With no folder, it shows the local run store."""
-    return App(Archive(Path(data_dir).absolute()) if data_dir else LocalHistory())
+    """The results server as a WSGI application. With no folder, it shows the local run store.
+
+    It needs a token to be set, since it cannot see who the server or the proxy in front of it lets in.
+    """
+    if not Access().readers:
+        raise UsageError(f"under another server, domarinn needs a token ({TOKEN_ADVICE})")
+    return App(data_dir)
 
 
 CLIENT_SECONDS, SLOWEST_BYTES_PER_SECOND = 15, 50_000
@@ -10828,8 +10848,7 @@ def serve(data_dir: str | None, host: str, port: int) -> None:
     from wsgiref import simple_server
 
     if not is_loopback(host) and not Access().readers:
-        advice = "set DOMARINN_SERVER_WRITE_TOKENS or DOMARINN_SERVER_READ_TOKENS"
-        raise UsageError(f"--host {host} would let anyone on the network in ({advice})")
+        raise UsageError(f"--host {host} would let anyone on the network in ({TOKEN_ADVICE})")
     watchdog = Watchdog()
 
     class Connection(simple_server.WSGIRequestHandler):
@@ -10857,7 +10876,7 @@ def serve(data_dir: str | None, host: str, port: int) -> None:
             self.server_name, self.server_port = host, self.socket.getsockname()[1]
             self.setup_environ()
 
-    app = create_app(data_dir)
+    app = App(data_dir)
 
     def timed_app(environ: Json, start_response: Callable[..., Any]) -> Iterator[bytes]:
         """Only the client's time counts against it, not ours."""
@@ -11188,8 +11207,10 @@ class PromptfooFiles:
         for entry in as_list(value):
             try:
                 reference = dig(entry, "path") or entry
-                for path in self.paths(reference) if isinstance(reference, str) else [None]:
-                    yield from self._tests_in(path) if path else map(self.test, as_list(self.loaded(entry)))
+                if isinstance(reference, str):
+                    yield from itertools.chain.from_iterable(map(self._tests_in, self.paths(reference)))
+                else:
+                    yield from map(self.test, as_list(self.loaded(entry)))
             except Invalid as invalid:
                 yield {
                     "description": "Tests that were not converted",
@@ -12079,7 +12100,7 @@ class SuiteCase:
         if isinstance(found := self._results(), Error):
             raise AssertionError(str(found))
         finished, offsets = found
-        no_opinion = finished.exit_code > RED and not finished.summary["errored"]
+        no_opinion = finished.exit_code > RED and finished.header["complete"] and not finished.summary["errored"]
         if no_opinion or self._key not in offsets:
             raise AssertionError(finished.reason if no_opinion else f"the case did not run: {finished.reason}")
         with finished.open_cases() as file:

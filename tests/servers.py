@@ -54,8 +54,10 @@ class Server:
         if kind == "gunicorn":
             if not importlib.util.find_spec("gunicorn"):
                 pytest.skip("gunicorn is not installed")
-            app = "domarinn:create_app()" if local else 'domarinn:create_app("data")'
+            module = "domarinn" if any(name.endswith("_TOKENS") for name in env or ()) else "tokenless"
+            app = f"{module}:create_app({'' if local else repr('data')})"
             words = [sys.executable, "-m", "gunicorn", "-b", "127.0.0.1:0", "-w", "2", "--threads", "4", app]
+            words += ["--pythonpath", os.path.dirname(__file__)]
             env = {"HOME": folder, **(env or {})}
         else:
             words = [*command, "server", "--port", "0", *(() if local else ("--data-dir", "data"))]

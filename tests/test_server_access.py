@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 import pytest
 
+import domarinn
 from harness import clean_env
 from servers import KINDS, READ_TOKEN, TOKENS, WRITE_TOKEN, Server, document, entry, patched
 
@@ -224,3 +225,10 @@ def test_slow_clients_are_cut_off_and_hold_nobody_up(tmp_path):
             waiting = [connection for connection in waiting if not is_closed(connection)]
         assert waiting == []
         assert server.run_ids() == [] and "Traceback" not in server.log
+
+
+def test_the_wsgi_application_does_not_start_without_a_token(tmp_path, monkeypatch):
+    for name in TOKENS:
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(domarinn.UsageError, match="DOMARINN_SERVER_WRITE_TOKENS"):
+        domarinn.create_app(tmp_path)

@@ -103,5 +103,5 @@ def test_a_shard_without_its_failures_is_not_green(parts):
 
 def test_more_shards_than_tests(project):
     answering(project, {"a": "good", "b": "good"}, providers=[APP])
-    assert [shard(project, index, "--allow-empty").code for index in (1, 2, 3)] == [0, 0, 0]
+    assert [shard(project, index).code for index in (1, 2, 3)] == [0, 0, 0]
     assert len(project.cli("merge", *FILES, "--format", "json").cases) == 4

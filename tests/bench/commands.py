@@ -10,8 +10,8 @@ import re
 import sys
 from functools import partial
 
-import inputs
 import suites
+import workloads
 from measure import Job, expect, remove
 from stub import Stub
 from tables import megabytes, seconds, table
@@ -41,17 +41,17 @@ def fresh_run(bench, folder, cases, stub=None, **counts):
     return Job([*bench.domarinn, "run", "-j", 16], folder, check, reset)
 
 
-def validate(bench, cases, suite=inputs.plain_suite):
+def validate(bench, cases, suite=workloads.plain_suite):
     return Job([*bench.domarinn, "validate"], suite(bench, cases), lambda out: holds(out, rf"valid.* {cases} cases"))
 
 
 def list_tests(bench, cases):
-    folder = inputs.plain_suite(bench, cases)
+    folder = workloads.plain_suite(bench, cases)
     return Job([*bench.domarinn, "list", "tests"], folder, lambda out: expect("tests", out.count("case-"), cases))
 
 
 def run_yaml(bench, cases):
-    return fresh_run(bench, inputs.yaml_suite(bench, cases), cases)
+    return fresh_run(bench, workloads.yaml_suite(bench, cases), cases)
 
 
 def view(bench, cases, form):
@@ -66,28 +66,28 @@ def view(bench, cases, form):
     def check(out):
         return expect("cases", count(out), cases) if count else holds(out, rf"\b{cases} cases")
 
-    return Job([*bench.domarinn, "view", "--format", form], inputs.two_runs(bench, cases), check)
+    return Job([*bench.domarinn, "view", "--format", form], workloads.two_runs(bench, cases), check)
 
 
 def view_case(bench, cases):
     command = [*bench.domarinn, "view", "--case", f"case-{cases - 1}"]
-    return Job(command, inputs.two_runs(bench, cases), lambda out: holds(out, f"order {(cases - 1) * 7919}"))
+    return Job(command, workloads.two_runs(bench, cases), lambda out: holds(out, f"order {(cases - 1) * 7919}"))
 
 
 def diff(bench, cases):
     def check(out):
-        holds(out, rf"\b{inputs.regressions(cases)} (regress|newly fail)")
+        holds(out, rf"\b{workloads.regressions(cases)} (regress|newly fail)")
 
-    return Job([*bench.domarinn, "diff", "base.json", "latest"], inputs.two_runs(bench, cases), check, exit_code=1)
+    return Job([*bench.domarinn, "diff", "base.json", "latest"], workloads.two_runs(bench, cases), check, exit_code=1)
 
 
 def merge(bench, cases):
-    folder = inputs.shards(bench, cases)
+    folder = workloads.shards(bench, cases)
     return fresh_run(bench, folder, cases)._replace(command=[*bench.domarinn, "merge", *folder.glob("shard-*.json")])
 
 
 def cache_export(bench, cases):
-    folder = inputs.two_runs(bench, cases)
+    folder = workloads.two_runs(bench, cases)
     return Job(
         [*bench.domarinn, "cache", "export", "timed.jsonl"],
         folder,
@@ -97,7 +97,7 @@ def cache_export(bench, cases):
 
 
 def cache_import(bench, cases):
-    folder, elsewhere = inputs.two_runs(bench, cases), ["--cache-dir", "imported"]
+    folder, elsewhere = workloads.two_runs(bench, cases), ["--cache-dir", "imported"]
     return Job(
         [*bench.domarinn, "cache", "import", "exported.jsonl", *elsewhere],
         folder,
@@ -107,13 +107,13 @@ def cache_import(bench, cases):
 
 
 def entries(cases):
-    return cases + inputs.regressions(cases)
+    return cases + workloads.regressions(cases)
 
 
 def similar(bench, cases):
     tests = ({**test, "assert": [{"type": "similar", "value": f"About {test['id']}"}]} for test in suites.tests(cases))
-    providers = [{"id": "echo", **inputs.ECHO}, {"id": "embedder", **suites.model(bench.stub.url(), "embeddings")}]
-    folder = inputs.suite_folder(bench, "similar", tests, providers=providers)
+    providers = [{"id": "echo", **workloads.ECHO}, {"id": "embedder", **suites.model(bench.stub.url(), "embeddings")}]
+    folder = workloads.suite_folder(bench, "similar", tests, providers=providers)
     return fresh_run(bench, folder, cases, embedded=2 * cases)
 
 
@@ -126,29 +126,29 @@ def similar_cached(bench, cases):
 def rubric(bench, cases):
     tests = ({**test, "assert": [{"type": "llm-rubric", "value": "Names the ticket."}]} for test in suites.tests(cases))
     model = suites.model(bench.stub.url())
-    folder = inputs.suite_folder(bench, "rubric", tests, model, grader={"provider": model})
+    folder = workloads.suite_folder(bench, "rubric", tests, model, grader={"provider": model})
     return fresh_run(bench, folder, cases, chats=2 * cases)
 
 
 def http(bench, cases):
-    folder = inputs.suite_folder(bench, "http", suites.tests(cases), suites.model(bench.stub.url()))
+    folder = workloads.suite_folder(bench, "http", suites.tests(cases), suites.model(bench.stub.url()))
     return fresh_run(bench, folder, cases, chats=cases)
 
 
 def tls(bench, cases):
-    certificate, key = inputs.certificate(bench)
+    certificate, key = workloads.certificate(bench)
     stub = bench.cleanup.enter_context(Stub(certificate, key))
-    folder = inputs.suite_folder(bench, "tls", suites.tests(cases), suites.model(stub.url()))
+    folder = workloads.suite_folder(bench, "tls", suites.tests(cases), suites.model(stub.url()))
     return fresh_run(bench, folder, cases, stub, chats=cases)._replace(env={"SSL_CERT_FILE": str(certificate)})
 
 
 def audit(bench, cases):
-    folder = inputs.plain_suite(bench, cases)
+    folder = workloads.plain_suite(bench, cases)
     return Job([*bench.domarinn, "audit"], folder, lambda out: holds(out, rf"\b{cases} tests: {cases} sound"))
 
 
 def api(bench, cases, code):
-    folder = inputs.plain_suite(bench, cases)
+    folder = workloads.plain_suite(bench, cases)
     return Job(
         [sys.executable, "-c", code],
         folder,
@@ -160,10 +160,10 @@ def api(bench, cases, code):
 
 def share(bench, cases):
     """Each upload goes to a new server, since one that has the run already would have nothing to do."""
-    folder, env = inputs.two_runs(bench, cases), {}
+    folder, env = workloads.two_runs(bench, cases), {}
 
     def reset():
-        env["DOMARINN_SERVER_URL"] = bench.cleanup.enter_context(inputs.results_server(bench, folder))
+        env["DOMARINN_SERVER_URL"] = bench.cleanup.enter_context(workloads.results_server(bench, folder))
 
     def check(_):
         listed = bench.ask(folder, "runs", "--remote", "--json", "--server-url", env["DOMARINN_SERVER_URL"])
@@ -176,7 +176,11 @@ def share(bench, cases):
 ROWS = {  # what is timed, its job, and its largest number of cases
     "validate": ("`validate`", validate, 20_000),
     "list": ("`list tests`", list_tests, 20_000),
-    "yaml-validate": ("`validate`, all in YAML (5 MB at 20,000)", partial(validate, suite=inputs.yaml_suite), 20_000),
+    "yaml-validate": (
+        "`validate`, all in YAML (5 MB at 20,000)",
+        partial(validate, suite=workloads.yaml_suite),
+        20_000,
+    ),
     "yaml-run": ("`run`, all in YAML", run_yaml, 20_000),
     "view": ("`view`", partial(view, form="table"), 20_000),
     "view-case": ("`view --case`", view_case, 20_000),
@@ -185,7 +189,7 @@ ROWS = {  # what is timed, its job, and its largest number of cases
         for form in ("json", "jsonl", "junit", "md", "csv", "html")
     },
     "diff": ("`diff`, a tenth regressed", diff, 20_000),
-    "merge": (f"`merge` of {inputs.SHARDS} shards", merge, 20_000),
+    "merge": (f"`merge` of {workloads.SHARDS} shards", merge, 20_000),
     "export": ("`cache export`", cache_export, 20_000),
     "import": ("`cache import`", cache_import, 20_000),
     "similar": ("`similar` at 3,072 dimensions", similar, 2000),
