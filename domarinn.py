@@ -44,13 +44,17 @@ Each section has one job, and uses only what stands above it.
     Verdicts                  weight, negation, transform and the empty-answer rule, around every assertion
     Cases                     one cell from its templates to its result, with fallback
     Statistics                totals and intervals; the test is the unit, since its repeats are not independent
-    The run document          its schema, and a run as something to read
+    Case results              a case in words, as reports and the API give it
+    The run document          its schema and its header
+    Runs                      a run as something to read
     Run store                 a folder for each run, in which each case is written as it ends
     Provenance                where a run came from
     Baselines                 finding the run to compare with
     Comparison                what changed between two runs, case by case
     The gate                  the exit code of a run
-    Runner                    a whole run: checks before any call, progress, and sharing
+    Run options               the flags of a run, and what it resumes
+    Preflight                 what a run will need, checked before any call
+    Runner                    a whole run, from its plan to its upload
     Dry runs and validation   what a run would do, without calling anything
     Shards                    joining the parts of a run
     Replay                    which cache entries a run used, and what it could not replay
@@ -61,7 +65,10 @@ Each section has one job, and uses only what stands above it.
     Pages                     one set of templates for the HTML report and the server
     Report formats            each format's name, file extension and writer
     Server storage            runs, baselines and cache entries in one SQLite file
-    Server                    a WSGI application: who may do what, the JSON API, and the pages
+    Server requests           a request, a response, and who may do what
+    Server API                JSON under /api/v1
+    Server pages              suites, trends, runs, comparisons and a case's history
+    Server                    the WSGI application, and a listener for it
     promptfoo's languages     Nunjucks, JavaScript expressions and regexes; what would change meaning is Invalid
     promptfoo's files         references, prompts and tables of tests, with a note for what is left behind
     promptfoo's providers     models and HTTP endpoints that are sent what promptfoo sent them
@@ -503,7 +510,7 @@ class Credentials:
         self.add(re.sub(r"(?i)^(bearer|basic|token)\s+", "", value.strip()), shown)
 
     def found_in(self, text: str) -> bool:
-        return any(map(text.__contains__, self.forms))
+        return bool(self.forms) and any(map(text.__contains__, self.forms))
 
     def mask(self, text: str) -> str:
         for form, shown in self.forms.items():
@@ -627,10 +634,13 @@ def timestamp(seconds: float | None = None) -> str:
 
 
 def seconds_between(earlier: str, later: str) -> float:
-    from datetime import datetime
+    from datetime import date
 
-    start, end = (datetime.fromisoformat(stamp.rstrip("Z")) for stamp in (earlier, later))
-    return (end - start).total_seconds()
+    def seconds(stamp: str) -> float:
+        year, month, day, hour, minute, second = map(float, re.findall(r"[\d.]+", stamp))
+        return (((date(int(year), int(month), 1).toordinal() + day) * 24 + hour) * 60 + minute) * 60 + second
+
+    return round(seconds(later) - seconds(earlier), 3)
 
 
 # ======================================================================================================================
@@ -987,6 +997,8 @@ def file_digest(path: Path) -> str:
 class Folder:
     """The suite's folder. What a suite reads from it is sent to providers, so a path must not lead out of it."""
 
+    INPUTS: ClassVar[set[str]] = set()  # every file that a suite has named, so that no report replaces one
+
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
         self.text = lru_cache(maxsize=64)(lambda name: read_text(self.path(name)))
@@ -996,6 +1008,7 @@ class Folder:
 
     def path(self, name: str) -> Path:
         path = self._inside(name)
+        self.INPUTS.add(os.path.realpath(path))
         if not os.path.lexists(path):
             raise Invalid(f'no such file "{name}" (paths start at the suite\'s folder, {shown_path(self.root)})')
         return path
@@ -1700,7 +1713,8 @@ def url_part(before: str, value: str) -> str:
 
 def run_template(template: Template, code: Compiled, scope: Json) -> Any:
     context = code.template.new_context(scope, shared=True)
-    size, chunks = 0, list[str]()
+    size = 0
+    chunks: list[str] = []
     for chunk in code.template.root_render_func(context):
         chunks.append(url_part("".join(chunks), chunk) if type(chunk) is Inserted else chunk)
         size += len(chunk)
@@ -4029,8 +4043,10 @@ def select_tests(tests: Spool, selection: Selection, allow_empty: bool) -> Spool
             selected.append(test)
     if not allow_empty:  # a misspelt name beside a right one would shrink the run unseen
         chosen("tag", selection.tags, dict.fromkeys(tags))
-        for pattern in matchers.keys() - matched:
-            raise UsageError(f'--filter: no test id matches "{pattern}", so it gives no cases (see `list tests`)')
+        if unmatched := matchers.keys() - matched:
+            raise UsageError(
+                f'--filter: no test id matches "{min(unmatched)}", so it gives no cases (see `list tests`)'
+            )
     return selected
 
 
@@ -4482,9 +4498,13 @@ def error_text(response: HttpResponse) -> str:
     return clip(printed(next(filter(None, messages), response.text.strip())), 400)
 
 
+def server_address(given: str | None) -> str | None:
+    return given or os.environ.get("DOMARINN_SERVER_URL")
+
+
 class ResultsServer:
     def __init__(self, url: str | None, http: Http) -> None:
-        url = url or os.environ.get("DOMARINN_SERVER_URL")
+        url = server_address(url)
         if not url:
             raise UsageError("no results server is set (pass --server-url, or set DOMARINN_SERVER_URL)")
         if problem := url_problem(url):
@@ -4516,6 +4536,12 @@ class ResultsServer:
 
     def put_entry(self, entry: Entry) -> None:
         self.send("PUT", f"cache/{entry.key}", entry.line().encode(), SHARED_TIMEOUT)
+
+
+@contextlib.contextmanager
+def results_server(url: str | None) -> Iterator[ResultsServer]:
+    with contextlib.closing(Http()) as http:
+        yield ResultsServer(url, http)
 
 
 class AwsLogin(NamedTuple):
@@ -5635,7 +5661,7 @@ class Model(Provider):
 
     @cached_property
     def wire_envelope(self) -> Envelope:
-        for problem in self.credential_problems():  # a fallback is not checked until it is needed
+        if problem := next(self.credential_problems(), None):  # a fallback is not checked until it is needed
             raise Failure("provider_auth", f"{self.target.name}: {problem}", halts=True)
         found = self._envelope(live_env, self._secret(), default_headers(with_credentials=True))
         note_credentials(found.headers)
@@ -5700,9 +5726,8 @@ def split_reasoning(text: str, has_field: bool) -> tuple[str, str | None]:
 
 def with_call_ids(turns: list[Json]) -> list[Json]:
     """Vendors need each result to name its call. Where the transcript does not, position pairs them."""
-    if not any(turn["role"] == "tool" or "tool_calls" in turn for turn in turns):
-        return turns
-    paired, waiting = [], list[str]()
+    paired = []
+    waiting: list[str] = []
     for position, turn in enumerate(turns):
         if turn.get("tool_calls"):
             calls = [
@@ -6918,12 +6943,13 @@ def render_salt(test: Test, scope: Json, suite: Suite, env: EnvReader) -> str:
 def prepare(cell: Cell, suite: Suite, env: EnvReader) -> tuple[Ask, list[Assertion]]:
     """Render all that a case needs, before anything is paid for."""
     test, variables = cell.test, render_vars(cell.test, suite, env)
-    scope, sample = var_scope(variables), dict[str, Any](repeat=cell.repeat)
+    scope = var_scope(variables)
+    sample: Json = {"repeat": cell.repeat}
     if test.cache_salt:
         sample["test_salt"] = render_salt(test, scope, suite, env)
     prompt = conversation(cell.prompt, test.history)
     try:
-        prompt = render(prompt, scope, env)
+        prompt = prompt and {form: render(content, scope, env) for form, content in prompt.items()}
     except RenderError as error:
         places = " or ".join(([f'prompt "{cell.prompt.id}"'] if cell.prompt else []) + ["history"] * bool(test.history))
         advice = " (to keep a turn's content as it is, tag it !raw)" * bool(test.history)
@@ -7134,7 +7160,7 @@ def mcnemar(worse: int, better: int) -> float:
     count = worse + better
     whole = math.lgamma(count + 1) - count * math.log(2)
     terms = (math.exp(whole - math.lgamma(k + 1) - math.lgamma(count - k + 1)) for k in range(min(worse, better) + 1))
-    return min(1.0, round(2 * math.fsum(terms), 14) or 2 * math.exp(whole - math.lgamma(max(worse, better) + 1)))
+    return min(1.0, float(f"{2 * math.fsum(terms):.12g}"))
 
 
 def paired(differences: Sequence[float]) -> Json | None:
@@ -7163,26 +7189,36 @@ def percentile(ordered: Sequence[float], share: float) -> float | None:
     return round(low + (ordered[int(whole) + 1] - low) * part if part else low, 3)
 
 
-class Trials(dict[str, complex]):
-    """For each test, its passes as the real part and its rated cases as the imaginary: one small number a test."""
+class Trials:
+    """For each test, how many of its cases were rated, and how many of those did not pass."""
+
+    def __init__(self) -> None:
+        self.rated: dict[str, int] = {}
+        self.missed: dict[str, int] = {}
 
     def count(self, test: str, passed: bool) -> None:
-        self[test] = self.get(test, 0j) + passed + 1j
+        self.rated[test] = self.rated.get(test, 0) + 1
+        if not passed:
+            self.missed[test] = self.missed.get(test, 0) + 1
+
+    def rate(self, test: str) -> float:
+        return 1 - self.missed.get(test, 0) / self.rated[test]
 
     def differences_to(self, other: Trials) -> list[float]:
-        shared = ((mine, other[test]) for test, mine in self.items() if test in other)
-        return [theirs.real / theirs.imag - mine.real / mine.imag for mine, theirs in shared]
+        return [other.rate(test) - self.rate(test) for test in self.rated if test in other.rated]
 
 
 def rate_fields(passed: int, rated: int, tests: int) -> Json:
-    rate = passed / rated if rated else None
-    return {
-        "passed": passed,
-        "rated": rated,
-        "tests": tests,
-        "pass_rate": rate,
-        "interval": rate is not None and wilson(rate, tests) or None,
-    }
+    rate, interval = (passed / rated, wilson(passed / rated, tests)) if rated else (None, None)
+    return {"passed": passed, "rated": rated, "tests": tests, "pass_rate": rate, "interval": interval}
+
+
+def total_cost(calls: Iterable[Json], so_far: float | None = None) -> float | None:
+    """None if nothing was priced, since unknown is not zero."""
+    for call in calls:
+        if call.get("cost_usd") is not None:
+            so_far = (so_far or 0) + call["cost_usd"]
+    return so_far
 
 
 def case_tokens(case: Json) -> tuple[int, int]:
@@ -7208,27 +7244,25 @@ class Group:
             self.latencies.append(case["latency_ms"])
         if case["usage"]:
             self.tokens += sum(case_tokens(case))
-        for call in (case, *case["fallback_attempts"]):
-            if call["cost_usd"] is not None:
-                self.cost = (self.cost or 0) + call["cost_usd"]
+        self.cost = total_cost((case, *case["fallback_attempts"]), self.cost)
 
     def figures(self, repeat: int) -> Json:
-        total, ordered = sum(self.trials.values(), 0j), sorted(self.latencies)
+        rated, ordered = sum(self.trials.rated.values()), sorted(self.latencies)
         return {
             "cases": self.cases,
-            **rate_fields(int(total.real), int(total.imag), len(self.trials)),
-            "mean_score": round(self.score / total.imag, 12) if total else None,
+            **rate_fields(rated - sum(self.trials.missed.values()), rated, len(self.trials.rated)),
+            "mean_score": round(self.score / rated, 12) if rated else None,
             "latency_p50_ms": percentile(ordered, 0.5),
             "latency_p95_ms": percentile(ordered, 0.95),
             "tokens": self.tokens,
             "cost_usd": self.cost and round(self.cost, 12),
-            **(self._repeats(repeat) if repeat > 1 and self.trials else {}),
+            **(self._repeats(repeat) if repeat > 1 and rated else {}),
         }
 
     def _repeats(self, repeat: int) -> Json:
-        tests = len(self.trials)
-        flaky = sorted(test for test, trials in self.trials.items() if 0 < trials.real < trials.imag)
-        always = sum(trials.real == trials.imag for trials in self.trials.values())
+        tests = len(self.trials.rated)
+        flaky = sorted(test for test in self.trials.missed if self.trials.rate(test))
+        always = tests - len(self.trials.missed)
         rates = {"k": repeat, "pass_at_k": (always + len(flaky)) / tests, "pass_all_k": always / tests}
         return {**rates, "flaky_count": len(flaky), "flaky": flaky[:MAX_FLAKY]}
 
@@ -7254,7 +7288,7 @@ class Column(Group):
         self.add(case, passed, case["score"])
         for tag in case["tags"]:
             self._part(self.tags, tag).add(case, passed, case["score"])
-        for name in {result.get("metric") for result in case["asserts"]} - {None}:
+        for name in {result["metric"] for result in case["asserts"] if result.get("metric")}:
             ran = [r for r in case["asserts"] if r.get("metric") == name and r["status"] in ("pass", "fail")]
             if ran and case["status"] != "skip":
                 self._part(self.metrics, name).add(case, passes(ran, 0, None), case_score(ran))
@@ -7269,8 +7303,8 @@ class Column(Group):
 class Tally:
     """A run's summary and statistics, gathered one case at a time."""
 
-    COUNTS = ("prompt_tokens", "completion_tokens", "cache_hits", "cache_misses", "retried_cases", "fallback_cases")
-    COUNTS += ("unchecked", "resumed_cases", "graded_by_primary")  # type: ignore[assignment]
+    COUNTS: ClassVar[list[str]] = ["prompt_tokens", "completion_tokens", "cache_hits", "cache_misses", "unchecked"]
+    COUNTS += ["retried_cases", "fallback_cases", "resumed_cases", "graded_by_primary"]
 
     def __init__(self) -> None:
         self.counts = dict.fromkeys(("total", *STATUS_COUNTS.values(), *self.COUNTS), 0)
@@ -7326,7 +7360,7 @@ class Tally:
 
     def fields(self, repeat: int) -> Json:
         counts, columns = self.counts, sorted(self.columns.values(), key=lambda column: column.first)
-        tests = len(set().union(*(column.trials for column in columns)))
+        tests = len(set().union(*(column.trials.rated for column in columns)))
         overall = rate_fields(counts["passed"], sum(counts[STATUS_COUNTS[status]] for status in RATED_STATUSES), tests)
         names = ("cost_usd", "grader_cost_usd", "cache_savings_usd")
         summary: Json = {
@@ -7347,7 +7381,85 @@ class Tally:
 
 
 # ======================================================================================================================
-# The run document: its schema, and a run as something to read
+# Case results: a case in words, as reports and the API give it
+# ======================================================================================================================
+
+
+def column_name(names: Json, labels: Json | None = None) -> str:
+    provider, prompt = names["provider_id"], names["prompt_id"]
+    label = (labels or {}).get(provider, provider)
+    return (f"{provider}" if label == provider else f"{provider} ({label})") + (f" · {prompt}" if prompt else "")
+
+
+def cell_place(cell: Json) -> str:
+    return column_name(cell) + (f" · repeat {cell['repeat'] + 1}" if cell["repeat"] else "")
+
+
+def cell_name(cell: Json) -> str:
+    return f"{cell['test_id']} · {cell_place(cell)}"
+
+
+def assertion_label(result: Json) -> str:
+    criteria = result["criteria"]
+    shown = [
+        quoted(criteria[name], 60) for name in ("name", "value", "values", "function", "command") if name in criteria
+    ]
+    shown += [f"{name} {criteria[name]}" for name in ("min", "max") if name in criteria]
+    return " ".join(["not-" * bool(criteria.get("negate")) + result["kind"], *shown])
+
+
+def case_reasons(case: Json) -> list[str]:
+    """Why a case is not a plain pass, a line for each cause."""
+    status, reasons = case["status"], []
+    if status == "pass":
+        return []
+    if status == "error" and not any(result["status"] == "error" for result in case["asserts"]):
+        reasons.append(f"{case['error_class']}: {case['error']}")
+    if status in ("xpass", "xfail"):
+        what = "expected to fail" if status == "xfail" else "passed, but is marked expect_fail (remove the mark)"
+        reasons.append(what + (f": {case['expect_fail_reason']}" if case["expect_fail_reason"] else ""))
+    if status == "fail" and case["threshold"] is not None:
+        reasons.append(f"the score of {case['score']:.3g} is below the threshold of {case['threshold']}")
+    for result in case["asserts"] if status in ("fail", "error", "xfail") else ():
+        if result["status"] in ("fail", "error"):
+            kind = f"{result.get('error_class', 'error')}: " * (result["status"] == "error")
+            reasons.append(f"{assertion_label(result)}: {kind}{result['reason']}")
+    if case["empty_reason"] and not any(case["empty_reason"] in reason for reason in reasons):
+        reasons.append(f"no usable text in the answer: {case['empty_reason']}")
+    if case["answered_by_provider_id"]:
+        reasons.append(f"answered by the fallback {case['answered_by_provider_id']}")
+    return reasons
+
+
+class CaseResult:
+    """One case of a run. `data` is the whole record, with the fields of `domarinn schema result`."""
+
+    def __init__(self, data: Json) -> None:
+        self.data = data
+        self.test_id: str = data["cell"]["test_id"]
+        self.provider_id: str = data["cell"]["provider_id"]
+        self.prompt_id: str | None = data["cell"]["prompt_id"]
+        self.repeat: int = data["cell"]["repeat"]
+        self.status: str = data["status"]
+        self.score: float = data["score"]
+        self.output: Any = data["output"]
+        self.ok: bool = self.status not in RED_STATUSES
+
+    @property
+    def message(self) -> str:
+        """The case as the table shows it."""
+        head = f"{self.status.upper():<5} {clip(self.test_id, 200)}  {clip(cell_place(self.data['cell']), 200)}"
+        return "\n".join([head, *(f"      {clip(reason, 900)}" for reason in case_reasons(self.data))])
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return f"<CaseResult {self.status} {clip(cell_name(self.data['cell']))}>"
+
+
+# ======================================================================================================================
+# The run document: its schema and its header
 # ======================================================================================================================
 
 RUN_FORMAT = 1
@@ -7380,8 +7492,8 @@ def comparison_schema(cell: Json, status: Json) -> Json:
 
 
 def case_schema(cell: Json, status: Json) -> Json:
-    texts = ("description", "reasoning", "stop_reason", "empty_reason", "model", "cache_key", "error", "error_class")
-    texts += ("prompt_digest", "provider_digest", "assert_digest", "answered_by_provider_id", "expect_fail_reason")  # type: ignore[assignment]
+    texts = ["description", "reasoning", "stop_reason", "empty_reason", "model", "cache_key", "error", "error_class"]
+    texts += ["prompt_digest", "provider_digest", "assert_digest", "answered_by_provider_id", "expect_fail_reason"]
     strings, cost = array_of({"type": "string"}), nullable(AMOUNT)
     result = {"kind": "string", "status": {"enum": ["pass", "fail", "error", "skipped"]}, "score": nullable(SHARE)}
     result |= {"weight": AMOUNT, "reason": "string", "criteria": "object"}
@@ -7439,6 +7551,7 @@ def result_schema() -> Json:
         "pass_rate": nullable(SHARE),
         "interval": "array null",
     }
+    bar = {"gate": {"enum": ["all", "regressions"]}, "min_pass_rate": nullable(SHARE), "allow_empty": "boolean"}
     required = {"schema_version": {"const": RUN_FORMAT}, "run_id": run_id, "started_at": STAMP, "complete": "boolean"}
     optional = {
         **dict.fromkeys(("project", "suite", "suite_path", "description", "note"), "string null"),
@@ -7447,6 +7560,7 @@ def result_schema() -> Json:
         "stopped": {"enum": [None, "interrupted", "max_cost"]},
         "resumed_from": nullable(run_id),
         "cache_bypassed": "boolean",
+        "bar": {**object_schema({}, bar), "additionalProperties": False},
         "planned": COUNT,
         "labels": {"type": "object", "additionalProperties": {"type": "string"}},
         "git": nullable(object_schema({}, {"branch": "string null", "commit": "string null", "dirty": "boolean null"})),
@@ -7491,6 +7605,7 @@ BLANK_HEADER: Json = {
     **dict.fromkeys(("config_digest", "grid_digest", "git", "ci", "origin")),
     "labels": {},
     "filters": Selection()._asdict(),
+    "bar": {},
     "verdict": {"exit_code": INTERRUPTED, "reason": "the run did not finish"},
 }
 CASE_HEAD = re.compile(rb'\{"index":(\d+),"status":"(\w+)","case_key":"(\w+)"')
@@ -7512,6 +7627,11 @@ def run_age(header: Json) -> str:
 
 def case_line(case: Json) -> bytes:
     return CREDENTIALS.dump(case).encode() + b"\n"
+
+
+# ======================================================================================================================
+# Runs: a run as something to read
+# ======================================================================================================================
 
 
 class Run:
@@ -7641,79 +7761,6 @@ class Run:
         return document.getvalue()
 
 
-def column_name(names: Json, labels: Json | None = None) -> str:
-    provider, prompt = names["provider_id"], names["prompt_id"]
-    label = (labels or {}).get(provider, provider)
-    return (f"{provider}" if label == provider else f"{provider} ({label})") + (f" · {prompt}" if prompt else "")
-
-
-def cell_place(cell: Json) -> str:
-    return column_name(cell) + (f" · repeat {cell['repeat'] + 1}" if cell["repeat"] else "")
-
-
-def cell_name(cell: Json) -> str:
-    return f"{cell['test_id']} · {cell_place(cell)}"
-
-
-def assertion_label(result: Json) -> str:
-    criteria = result["criteria"]
-    shown = [
-        quoted(criteria[name], 60) for name in ("name", "value", "values", "function", "command") if name in criteria
-    ]
-    shown += [f"{name} {criteria[name]}" for name in ("min", "max") if name in criteria]
-    return " ".join(["not-" * bool(criteria.get("negate")) + result["kind"], *shown])
-
-
-def case_reasons(case: Json) -> list[str]:
-    """Why a case is not a plain pass, a line for each cause."""
-    status, reasons = case["status"], []
-    if status == "pass":
-        return []
-    if status == "error" and not any(result["status"] == "error" for result in case["asserts"]):
-        reasons.append(f"{case['error_class']}: {case['error']}")
-    if status in ("xpass", "xfail"):
-        what = "expected to fail" if status == "xfail" else "passed, but is marked expect_fail (remove the mark)"
-        reasons.append(what + (f": {case['expect_fail_reason']}" if case["expect_fail_reason"] else ""))
-    if status == "fail" and case["threshold"] is not None:
-        reasons.append(f"the score of {case['score']:.3g} is below the threshold of {case['threshold']}")
-    for result in case["asserts"] if status in ("fail", "error", "xfail") else ():
-        if result["status"] in ("fail", "error"):
-            kind = f"{result.get('error_class', 'error')}: " * (result["status"] == "error")
-            reasons.append(f"{assertion_label(result)}: {kind}{result['reason']}")
-    if case["empty_reason"] and not any(case["empty_reason"] in reason for reason in reasons):
-        reasons.append(f"no usable text in the answer: {case['empty_reason']}")
-    if case["answered_by_provider_id"]:
-        reasons.append(f"answered by the fallback {case['answered_by_provider_id']}")
-    return reasons
-
-
-class CaseResult:
-    """One case of a run. `data` is the whole record, with the fields of `domarinn schema result`."""
-
-    def __init__(self, data: Json) -> None:
-        self.data = data
-        self.test_id: str = data["cell"]["test_id"]
-        self.provider_id: str = data["cell"]["provider_id"]
-        self.prompt_id: str | None = data["cell"]["prompt_id"]
-        self.repeat: int = data["cell"]["repeat"]
-        self.status: str = data["status"]
-        self.score: float = data["score"]
-        self.output: Any = data["output"]
-        self.ok: bool = self.status not in RED_STATUSES
-
-    @property
-    def message(self) -> str:
-        """The case as the table shows it."""
-        head = f"{self.status.upper():<5} {clip(self.test_id, 200)}  {clip(cell_place(self.data['cell']), 200)}"
-        return "\n".join([head, *(f"      {clip(reason, 900)}" for reason in case_reasons(self.data))])
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __repr__(self) -> str:
-        return f"<CaseResult {self.status} {clip(cell_name(self.data['cell']))}>"
-
-
 # ======================================================================================================================
 # Run store: a folder for each run, in which each case is written as it ends
 # ======================================================================================================================
@@ -7834,7 +7881,7 @@ class RunWriter:
         self.tally.add(case)
 
     def close(self, stopped: str | None) -> Run:
-        """The run as it stands. It is stored as unfinished until `conclude`."""
+        """The run as it stands. It is stored as unfinished until `finish`."""
         self.file.close()
         header = {**self.header, "finished_at": timestamp(), "stopped": stopped}
         if stopped != "interrupted":  # an interrupt may have fallen between a case's line and its count
@@ -7843,7 +7890,7 @@ class RunWriter:
         run.header["complete"] = not stopped and run.summary["total"] == header["planned"]
         return run
 
-    def conclude(self, run: Run) -> None:
+    def finish(self, run: Run) -> None:
         if run.comparison:
             self.save(PART_FILES["comparison"], run.comparison)
         self.save("run.json", run.header)
@@ -7871,10 +7918,21 @@ def ci_branch() -> str | None:
     names = ["DOMARINN_BRANCH", *(name for system in CI_SYSTEMS.values() for name in system[1].split())]
     names = [name for name in names if name != "BRANCH_NAME" or "JENKINS_URL" in os.environ]
     name = next(filter(os.environ.get, names), None)
-    target = os.environ.get("GITHUB_BASE_REF") or os.environ.get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
     branch = name and os.environ[name]
     # A pull request from a fork's own "main" must not become the baseline of ours.
-    return f"fork:{branch}" if branch and branch == target and name != "DOMARINN_BRANCH" else branch
+    return f"fork:{branch}" if branch and name != "DOMARINN_BRANCH" and is_from_fork(branch) else branch
+
+
+def is_from_fork(branch: str) -> bool:
+    env, event = os.environ.get, None
+    if env("GITHUB_HEAD_REF"):
+        with contextlib.suppress(Invalid):
+            event = json_or_none(read_text(Path(env("GITHUB_EVENT_PATH", ""))))
+    return (
+        branch in (env("GITHUB_BASE_REF"), env("CI_MERGE_REQUEST_TARGET_BRANCH_NAME"))
+        or dig(event, "pull_request", "head", "repo", "full_name") not in (None, env("GITHUB_REPOSITORY"))
+        or env("CI_MERGE_REQUEST_SOURCE_PROJECT_ID") != env("CI_MERGE_REQUEST_PROJECT_ID")
+    )
 
 
 def ci_provenance() -> Json | None:
@@ -7946,23 +8004,22 @@ def suite_history(identity: Json) -> Iterator[tuple[Path, Json]]:
 def earlier_baselines(identity: Json) -> Iterator[tuple[Path, Json]]:
     """Newest first. If `identity` is a run's header, only runs from before that one."""
     for folder, header in suite_history(identity):
-        earlier = "run_id" not in identity or run_age(header) < run_age(identity)
+        earlier = "run_id" not in identity or header["started_at"] < identity["started_at"]
         if earlier and can_be_baseline(header) and header["summary"]["total"]:
             yield folder, header
 
 
-def clean_commit(header: Json) -> str | None:
-    return None if dig(header, "git", "dirty") else text_or_none(dig(header, "git", "commit"))
+def is_dirty(header: Json) -> bool:
+    """Uncommitted edits are not the branch, and must not forgive themselves. They count only if nothing else does."""
+    return bool(dig(header, "git", "dirty"))
 
 
 def local_branch(identity: Json, branch: str) -> Run | None:
     found = [(folder, header) for folder, header in earlier_baselines(identity) if branch_of(header) == branch]
-    clean = {clean_commit(header) for _, header in found} - {None}
     newest_by_cases: dict[tuple[str, bool], Run] = {}  # an older run of the same cases has nothing to add
-    for folder, header in found:
+    for folder, header in [run for run in found if not is_dirty(run[1])] or found:
         cases = (header["summary"]["keys_digest"], is_narrowed(header["filters"]))
-        # Uncommitted edits are not the branch, and must not forgive themselves once they are committed elsewhere.
-        if cases not in newest_by_cases and not (header["git"].get("dirty") and header["git"].get("commit") in clean):
+        if cases not in newest_by_cases:
             newest_by_cases[cases] = open_run(folder, header)
     runs = list(newest_by_cases.values())
     return assembled(runs[0].header, branch, branch_cases(runs)) if len(runs) > 1 else next(iter(runs), None)
@@ -7976,18 +8033,13 @@ def baseline_query(identity: Json) -> Json:
 
 
 def server_baseline(identity: Json, branch: str | None, server_url: str | None) -> Run | None:
-    with contextlib.closing(Http()) as http:
-        server, query = ResultsServer(server_url, http), baseline_query(identity)
+    with results_server(server_url) as server:
+        query = baseline_query(identity)
         try:
             found = server.call("GET", "baseline/run", "run_id", {**query, "branch": branch})
         except Error as error:
             raise UsageError(f"the baseline cannot be had: {error} (to go without, pass --against none)") from None
     return Run.of_document(found, "the server's baseline") if found["run_id"] else None
-
-
-def default_baseline(branch: str | None, server_url: str | None) -> str:
-    shared = bool(server_url or os.environ.get("DOMARINN_SERVER_URL"))
-    return f"{'server:' * shared}branch:{branch}" if branch else "none"
 
 
 def find_baseline(reference: str, identity: Json, server_url: str | None) -> Run | None:
@@ -8005,11 +8057,24 @@ def find_baseline(reference: str, identity: Json, server_url: str | None) -> Run
         found = load_run(reference)
         if not found.header["complete"]:
             raise UsageError(f"the run {found.run_id} is not complete, so it is no baseline (finish it with --resume)")
+        if (found.header["project"], found.header["suite"]) != (identity["project"], identity["suite"]):
+            raise UsageError(f"the run {found.run_id} is of another suite, so it is no baseline for this one")
     if found is None or (reference.startswith("server:") and found.run_id == identity.get("run_id")):
         say(f"note: no earlier run to compare with ({reference}), so there is no baseline")
         return None
     found.offsets()  # damage is found now, before a run is paid for
     return found
+
+
+def baseline_for(
+    identity: Json, against: str | None, branch: str | None, gate: str, server_url: str | None
+) -> Run | None:
+    """What --against names, else the suite's own `baseline` branch."""
+    if branch and not against:
+        against = f"server:branch:{branch}" if server_address(server_url) else f"branch:{branch}"
+    if gate == "regressions" and not against:
+        raise UsageError("--gate regressions needs a baseline (pass --against, or set `baseline` in the suite)")
+    return find_baseline(against or "none", identity, server_url)
 
 
 # ======================================================================================================================
@@ -8023,7 +8088,7 @@ MAX_COMPARED_CHARS = 20_000
 def change_kind(base: Json | None, head: Json | None) -> str:
     if base is None or head is None:
         return "added" if base is None else "removed"
-    if base["status"] in ("pass", "xfail") and head["status"] in RED_STATUSES:
+    if base["status"] not in RED_STATUSES and head["status"] in RED_STATUSES:
         return "regression"
     if base["status"] in (*RED_STATUSES, "xfail") and head["status"] == "pass":
         return "fix"
@@ -8059,8 +8124,10 @@ class Comparer:
         kind, case = change_kind(base, head), head or base or {}
         self.counts[kind] += 1
         for side, record in (("base", base), ("head", head)):
-            if record and record["cost_usd"] is not None:
-                self.costs[side] = round((self.costs[side] or 0) + record["cost_usd"], 12)
+            if record:
+                self.costs[side] = total_cost(
+                    (record, *record["fallback_attempts"], *record["asserts"]), self.costs[side]
+                )
         causes = []
         if base and head:
             self._pair(base, head)
@@ -8072,7 +8139,7 @@ class Comparer:
             )
 
     def _pair(self, base: Json, head: Json) -> None:
-        self.counts["graded"] += head["status"] not in ("skip", "error")
+        self.counts["graded"] += {base["status"], head["status"]}.isdisjoint(("skip", "error"))
         # What a fallback got wrong excuses nothing of the provider itself.
         alike = base["status"] == head["status"] and base["answered_by_provider_id"] in (
             None,
@@ -8096,7 +8163,7 @@ class Comparer:
             "counts": self.counts,
             "paired": figures[None],
             "columns": columns,
-            "cost_usd": self.costs,
+            "cost_usd": {side: cost and round(cost, 12) for side, cost in self.costs.items()},
             "changes": sorted(self.changes, key=lambda change: CHANGE_KINDS.index(change["kind"])),
         }
 
@@ -8146,7 +8213,12 @@ class Bar(NamedTuple):
     allow_empty: bool = False
 
 
-def lacks_opinion(run: Run, bar: Bar) -> tuple[int, str] | None:
+def error_exit_code(classes: Iterable[str]) -> int:
+    return MISTAKE if SUITE_MISTAKES.issuperset(classes) else BROKEN
+
+
+def verdict_without_grades(run: Run, bar: Bar) -> tuple[int, str] | None:
+    """The verdict if it does not turn on passes and failures: the run broke, or has nothing to say."""
     summary, header = run.summary, run.header
     errors, left = summary["error_counts"], header["planned"] - summary["total"]
     resume = f"{plural(left, 'case')} did not run (go on with --resume {run.run_id})"
@@ -8156,10 +8228,7 @@ def lacks_opinion(run: Run, bar: Bar) -> tuple[int, str] | None:
         return BROKEN, f"--max-cost was reached: {resume}"
     if errors:
         kinds = ", ".join(f"{count:,} {clip(kind, 40)}" for kind, count in errors.items())
-        return (
-            MISTAKE if errors.keys() <= SUITE_MISTAKES else BROKEN,
-            f"{plural(summary['errored'], 'error')} ({kinds})",
-        )
+        return (error_exit_code(errors), f"{plural(summary['errored'], 'error')} ({kinds})")
     if not header["complete"]:
         return BROKEN, f"the run is not complete: {resume}"
     if not summary["total"]:
@@ -8173,17 +8242,17 @@ def lacks_opinion(run: Run, bar: Bar) -> tuple[int, str] | None:
 
 def gate_verdict(run: Run, bar: Bar) -> tuple[int, str]:
     """The one rule for `run`, `merge` and the API."""
-    if verdict := lacks_opinion(run, bar):
+    if verdict := verdict_without_grades(run, bar):
         return verdict
     rate, red = run.summary["pass_rate"], run.summary["failed"] + run.summary["xpassed"]
     if bar.min_pass_rate is not None:
         if rate is None:
             return MISTAKE, "no case counts towards a pass rate, so --min-pass-rate cannot be judged"
-        against = f"the pass rate of {percent(rate)} %s the {percent(bar.min_pass_rate)} that is asked for"
+        found, asked = f"the pass rate of {percent(rate)}", f"the {percent(bar.min_pass_rate)} that is asked for"
         if rate + ROUNDING < bar.min_pass_rate:
-            return RED, against.replace("%s", "is below")
+            return RED, f"{found} is below {asked}"
         if bar.gate == "all":
-            return GREEN, against.replace("%s", "meets")
+            return GREEN, f"{found} meets {asked}"
     if bar.gate == "regressions" and run.comparison and red:
         if new := red - run.comparison["counts"]["still_failing"]:
             return RED, f"{plural(new, 'case')} failed that did not fail in the baseline"
@@ -8191,27 +8260,31 @@ def gate_verdict(run: Run, bar: Bar) -> tuple[int, str]:
     return (RED, f"{plural(red, 'case')} failed") if red else (GREEN, "no case failed")
 
 
-def diff_verdict(base: Run, head: Run) -> tuple[int, str]:
-    counts = (head.comparison or {})["counts"]
+def judge_difference(base: Run, head: Run) -> None:
+    """Give `head` its comparison with `base`, and the verdict of a diff in place of its own."""
+    head.comparison = compare(base, head)
+    counts, unfinished = head.comparison["counts"], [run.run_id for run in (base, head) if not run.header["complete"]]
     if counts["regression"]:
-        return RED, plural(counts["regression"], "regression")
-    for unfinished in (run for run in (base, head) if not run.header["complete"]):
-        return MISTAKE, f"the run {unfinished.run_id} is not complete, so it cannot show that nothing regressed"
-    if not counts["graded"]:
-        return MISTAKE, "the runs have no graded case in common, so nothing was compared"
-    return GREEN, "no regressions"
+        head.set_verdict(RED, plural(counts["regression"], "regression"))
+    elif unfinished:
+        head.set_verdict(MISTAKE, f"the run {unfinished[0]} is not complete, so it cannot show that nothing regressed")
+    elif not counts["graded"]:
+        head.set_verdict(MISTAKE, "the runs have no graded case in common, so nothing was compared")
+    else:
+        head.set_verdict(GREEN, "no regressions")
 
 
-def conclude(writer: RunWriter, stopped: str | None, baseline: Run | None, bar: Bar) -> Run:
+def end_run(writer: RunWriter, stopped: str | None, baseline: Run | None, bar: Bar) -> Run:
     run = writer.close(stopped)
     run.comparison = compare(baseline, run) if baseline is not None and stopped != "interrupted" else None
+    run.header["bar"] = bar._asdict()
     run.set_verdict(*gate_verdict(run, bar))
-    writer.conclude(run)
+    writer.finish(run)
     return run
 
 
 # ======================================================================================================================
-# Runner: a whole run: checks before any call, progress, and sharing
+# Run options: the flags of a run, and what it resumes
 # ======================================================================================================================
 
 
@@ -8292,9 +8365,9 @@ def resumed_run(reference: str, suite: Suite) -> Run:
         if suite_name(run.header) != suite_name(suite.identity()):
             raise UsageError(f"--resume: the run {run.run_id} is of another suite, {suite_name(run.header)[1]}")
         return run
-    for found in suite_history(suite.identity()):
-        return open_run(*found)
-    raise UsageError("--resume: this suite has no stored run")
+    if (found := next(suite_history(suite.identity()), None)) is None:
+        raise UsageError("--resume: this suite has no stored run")
+    return open_run(*found)
 
 
 def resumable_cases(run: Run | None, stack: contextlib.ExitStack) -> list[tuple[dict[str, int], Callable[[int], Json]]]:
@@ -8310,10 +8383,15 @@ def resumable_cases(run: Run | None, stack: contextlib.ExitStack) -> list[tuple[
 def selection_of(options: Options, earlier: Run | None) -> Selection:
     """A resumed run covers what the earlier one did, unless the flags choose again."""
     listed = [name.strip() for name in os.environ.get("DOMARINN_PROVIDER", "").split(",") if name.strip()]
-    given = {name: getattr(options, name) for name in Selection._fields} | {"providers": options.providers or listed}
+    given = {name: getattr(options, name) for name in Selection._fields if getattr(options, name)}
     before = {} if earlier is None else earlier.header["filters"]
     kept = {"repeat": before.get("repeat", 1)} if is_narrowed(given) else before
-    return Selection(**{**kept, **{name: value for name, value in given.items() if value}})
+    return Selection(**{"providers": listed, **kept, **given})
+
+
+# ======================================================================================================================
+# Preflight: what a run will need, checked before any call
+# ======================================================================================================================
 
 
 class Needs:
@@ -8366,6 +8444,11 @@ class Needs:
 def raise_problems(problems: Sequence[str]) -> None:
     if problems:
         raise Invalid(*problems)
+
+
+# ======================================================================================================================
+# Runner: a whole run, from its plan to its upload
+# ======================================================================================================================
 
 
 class Progress:
@@ -8421,7 +8504,7 @@ def open_caller(
             stack.callback(cache.close)
         caller, spec = Caller(suite, policy, transport, cache), suite.spec.cache
         if cached and spec.backend == "layered":
-            if spec.s3 or server_url or os.environ.get("DOMARINN_SERVER_URL"):
+            if spec.s3 or server_address(server_url):
                 store = Bucket(spec.s3, transport.http) if spec.s3 else ResultsServer(server_url, transport.http)
                 caller.shared = SharedTier(store, caller.scheduler, suite.warn)
             else:
@@ -8466,10 +8549,8 @@ class Plan:
 
     def baseline(self) -> Run | None:
         options, default = self.options, self.suite.spec.baseline
-        reference = options.against or default_baseline(default.branch if default else None, options.server_url)
-        if options.gate == "regressions" and reference == "none" and not options.against:
-            raise UsageError("--gate regressions needs a baseline (pass --against, or set `baseline` in the suite)")
-        return find_baseline(reference, self.suite.identity(), options.server_url)
+        branch = default.branch if default else None
+        return baseline_for(self.suite.identity(), options.against, branch, options.gate, options.server_url)
 
     def writer(self) -> RunWriter:
         suite, snapshot, selection = self.suite, self.suite.snapshot(), self.grid.selection
@@ -8512,8 +8593,7 @@ def run_cases(plan: Plan, evaluator: Evaluator, writer: RunWriter) -> str | None
 def share(run: Run, server_url: str | None, reference: str | None = None) -> str:
     """Upload a run, and give its address. Sending it twice stores it once, so a failed attempt is simply made again."""
     body = run.document_bytes()
-    with contextlib.closing(Http()) as http:
-        server = ResultsServer(server_url, http)
+    with results_server(server_url) as server:
         for wait in (0.25, 1, None):
             try:
                 if len(body) > MAX_UPLOAD_BYTES:
@@ -8544,14 +8624,14 @@ def share_after_run(run: Run, options: Options) -> None:
 
 def execute(options: Options) -> Run:
     if options.share:
-        with contextlib.closing(Http()) as http:
-            ResultsServer(options.server_url, http)  # a missing address is found before the run is paid for
+        with results_server(options.server_url):
+            pass  # a missing address is found before the run is paid for
     plan = Plan(options)
     baseline = plan.baseline()
     with plan.evaluator() as evaluator:
         writer = plan.writer()
         stopped = run_cases(plan, evaluator, writer)
-    run = conclude(writer, stopped, baseline, Bar(options.gate, options.min_pass_rate, plan.may_be_empty))
+    run = end_run(writer, stopped, baseline, Bar(options.gate, options.min_pass_rate, plan.may_be_empty))
     if options.share and stopped != "interrupted":
         share_after_run(run, options)
     return run
@@ -8675,22 +8755,16 @@ def check_shards(runs: Sequence[Run]) -> None:
 
 def merge(runs: Sequence[Run], against: str | None, bar: Bar, server_url: str | None) -> Run:
     check_shards(runs)
-    first, snapshot = runs[0].header, runs[0].part("config_snapshot")
-    reference = against or default_baseline(dig(snapshot, "baseline", "branch"), server_url)
-    if bar.gate == "regressions" and reference == "none" and not against:
-        raise UsageError("--gate regressions needs a baseline (pass --against, or set `baseline` in the suite)")
-    baseline = find_baseline(reference, first, server_url)
+    first, snapshot = min((run.header for run in runs), key=run_age), runs[0].part("config_snapshot")
+    baseline = baseline_for(first, against, dig(snapshot, "baseline", "branch"), bar.gate, server_url)
     kept = ("project", "suite", "suite_path", "description", "note", "config_digest", "git", "ci", "origin", "labels")
     header = new_header(**{name: first[name] for name in kept}, planned=sum(run.header["planned"] for run in runs))
-    header |= {
-        "filters": {**first["filters"], "shard": None},
-        "started_at": min(run.header["started_at"] for run in runs),
-    }
+    header |= {"filters": {**first["filters"], "shard": None}, "started_at": first["started_at"]}
     header["cache_bypassed"] = any(run.header["cache_bypassed"] for run in runs)
     writer = RunWriter(header, snapshot)
     for case in heapq.merge(*(run.records() for run in runs), key=operator.itemgetter("index")):
         writer.add(case)
-    return conclude(writer, None, baseline, bar)
+    return end_run(writer, None, baseline, bar)
 
 
 # ======================================================================================================================
@@ -8777,13 +8851,10 @@ async def try_decoys(test: Test, grid: Grid, suite: Suite, caller: Caller) -> di
         for name, text in {**({} if tried else DECOYS), ECHO: echo}.items():
             if text or name != ECHO:
                 tried.setdefault(name, []).append(await decoy_results(checks, ask, text, caller))
-    for result in leaves_of_kind(tried, "error"):
-        raise Failure(result["error_class"], f"{assertion_label(result)}: {result['reason']}")
+    results = (result for ways in tried.values() for way in ways for result in way)
+    if broken := next((result for result in results if result["status"] == "error"), None):
+        raise Failure(broken["error_class"], f"{assertion_label(broken)}: {broken['reason']}")
     return tried
-
-
-def leaves_of_kind(tried: dict[str, list[list[Json]]], status: str) -> Iterator[Json]:
-    return (result for ways in tried.values() for results in ways for result in results if result["status"] == status)
 
 
 async def audit_test(test: Test, grid: Grid, suite: Suite, caller: Caller, graded: bool) -> Json:
@@ -8915,7 +8986,7 @@ def group_table(title: str, names: Sequence[str], groups: Sequence[tuple[list[st
     figures = {
         heading.replace("@k", f"@{repeat}").replace("^k", f"^{repeat}"): [show(group) for _, group in groups]
         for heading, show in GROUP_COLUMNS.items()
-        if heading != "mean score" or title == "By metric"
+        if heading != "mean score" or "metric" in names
     }
     kept = {heading: cells for heading, cells in figures.items() if set(cells) != {"–"}}
     rows = [[*group[0], *cells] for group, cells in zip(groups, zip(*kept.values()))]
@@ -9079,16 +9150,14 @@ def leading_failures(run: Run, limit: int) -> tuple[list[tuple[Json, int]], int]
 # ======================================================================================================================
 
 COLORS = {
-    "pass": "32",
-    "fix": "32",
-    "+": "32",
-    "fail": "31",
-    "xpass": "31",
-    "regression": "31",
-    "-": "31",
+    **dict.fromkeys(("fail", "xpass", "regression", "-"), "31"),
+    **dict.fromkeys(("pass", "fix", "+"), "32"),
+    **dict.fromkeys(("skip", "xfail", "changed"), "33"),
     "error": "35",
+    "added": "36",
+    "dim": "2",
+    "bold": "1",
 }
-COLORS |= {"skip": "33", "skipped": "33", "xfail": "33", "changed": "33", "added": "36", "dim": "2", "bold": "1"}
 TABLE_FAILURES, TABLE_PASSES, TABLE_ROWS = 12, 12, 12
 
 
@@ -9369,6 +9438,8 @@ def markdown_title(run: Run) -> str:
 
 
 def write_markdown(run: Run, out: IO[str], view: View) -> None:
+    if view.case is not None:
+        raise UsageError("Markdown is a summary of the whole run (for --case, choose another format)")
     comparison, tables = run.comparison, run_tables(run)
     facts = [counts_text(run.summary), *(comparison_facts(comparison) if comparison else ()), *run_facts(run)]
     blocks = [
@@ -9489,6 +9560,8 @@ summary { cursor: pointer; font-weight: 600; }
 details[open] > summary { margin-bottom: 8px; }
 pre, .text { margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; }
 pre { font: 12.5px/1.55 var(--mono); background: var(--soft); border-radius: 8px; padding: 10px 12px; }
+del + ins { margin-left: .4em; }
+#changes p + .item { margin-top: 14px; }
 del, ins { border-radius: 3px; background: color-mix(in srgb, currentcolor 14%, transparent); }
 del { color: var(--fail); }
 ins { color: var(--pass); text-decoration: none; }
@@ -9865,7 +9938,7 @@ PAGE_TEMPLATES = {
 <script type="application/json" id="data">{% for piece in data %}{{ piece|safe }}{% endfor %}</script>
 {% endblock %}""",
     "trends": """
-{% macro trend(title, chart) %}
+{% macro trend(title, chart, toned=false) %}
 <div><h3>{{ title }}</h3>
   {% if chart %}
   <svg class="trend" viewBox="0 0 600 134" role="img" aria-label="{{ title }} of the last runs">
@@ -9876,7 +9949,7 @@ PAGE_TEMPLATES = {
     <text x="600" y="130" text-anchor="end">{{ chart.dots[-1].day }}</text>
     <polyline points="{% for dot in chart.dots %}{{ dot.x }},{{ dot.y }} {% endfor %}"/>
     {% for dot in chart.dots %}
-    <a href="{{ dot.link }}"><circle class="{{ dot.tone }}" cx="{{ dot.x }}" cy="{{ dot.y }}" r="4">
+    <a href="{{ dot.link }}"><circle class="{{ dot.tone if toned }}" cx="{{ dot.x }}" cy="{{ dot.y }}" r="4">
       <title>{{ dot.label }}</title></circle></a>
     {% endfor %}
   </svg>
@@ -9884,7 +9957,7 @@ PAGE_TEMPLATES = {
 </div>
 {% endmacro %}
 {% macro trends(charts) %}
-<div class="pair even">{{ trend("Pass rate", charts[0]) }}{{ trend("Cost", charts[1]) }}</div>
+<div class="pair even">{{ trend("Pass rate", charts[0], toned=true) }}{{ trend("Cost", charts[1]) }}</div>
 {% endmacro %}
 {% macro verdict(run) %}
 <span class="badge {{ 'fail' if run.verdict.exit_code else 'pass' }}">{{ run|verdict_word }}</span>
@@ -10008,21 +10081,8 @@ def page_templates() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    shared = (
-        percent,
-        dollars,
-        span,
-        plural,
-        moment,
-        cell_name,
-        case_reasons,
-        case_figures,
-        answer_text,
-        run_cost,
-        verdict_word,
-        branch_of,
-        is_narrowed,
-    )
+    shared: list[Any] = [percent, dollars, span, plural, moment, cell_name, run_cost, verdict_word, branch_of]
+    shared += [is_narrowed, case_reasons, case_figures, answer_text]
     pages.filters.update(
         {function.__name__: function for function in shared}, capitalized=lambda s: s[:1].upper() + s[1:]
     )
@@ -10033,19 +10093,8 @@ def page_templates() -> jinja2.Environment:
     return pages
 
 
-PAGE_FIELDS = (
-    "case_key",
-    "status",
-    "description",
-    "tags",
-    "vars",
-    "prompt",
-    "request",
-    "reasoning",
-    "tool_calls",
-    "model",
-)
-PAGE_FIELDS += ("stop_reason", "usage", "error_details", "fallback_attempts")  # type: ignore[assignment]
+PAGE_FIELDS = ["case_key", "status", "description", "tags", "vars", "prompt", "request", "reasoning", "tool_calls"]
+PAGE_FIELDS += ["model", "stop_reason", "usage", "error_details", "fallback_attempts"]
 PAGE_DIFFS, PAGE_REGRESSIONS = 1000, 10
 
 
@@ -10164,7 +10213,7 @@ SERVER_FORMAT = 1
 SERVER_TABLES = f"""{ENTRY_TABLE}
 CREATE TABLE IF NOT EXISTS runs (
     id INTEGER PRIMARY KEY, run_id TEXT NOT NULL UNIQUE, project TEXT NOT NULL, suite TEXT NOT NULL, branch TEXT,
-    age TEXT NOT NULL, clean_commit TEXT, fingerprint TEXT NOT NULL, listing TEXT NOT NULL
+    age TEXT NOT NULL, fingerprint TEXT NOT NULL, listing TEXT NOT NULL
 );
 CREATE INDEX IF NOT EXISTS runs_by_age ON runs (age);
 CREATE INDEX IF NOT EXISTS runs_by_suite ON runs (project, suite, age);
@@ -10185,9 +10234,6 @@ CREATE TABLE IF NOT EXISTS branches (
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS pins (project TEXT, suite TEXT, run_id TEXT, branch TEXT, PRIMARY KEY (project, suite));
 """
-ON_BRANCH = "(project, suite, branch) = (?, ?, ?)"
-HEAD_RUNS = f"SELECT id, listing FROM runs WHERE id IN (SELECT run FROM heads WHERE {ON_BRANCH})"
-OUTDATE_HEADS = f"UPDATE heads SET age = '' WHERE {ON_BRANCH} AND run = ?"
 SuiteName = tuple[str, str]
 
 
@@ -10259,9 +10305,8 @@ class Archive:
     def _insert(database: sqlite3.Connection, run: Run, lines: list[bytes], fingerprint: str) -> None:
         header, age = run.header, run_age(run.header)
         where = [stored_name(name) for name in (*suite_name(header), branch_of(header))]
-        commit = stored_name(clean_commit(header)) if can_be_baseline(header) else None
-        values = (run.run_id, *where, age, commit, fingerprint, dump_json(run_listing(header)))
-        row = database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values).lastrowid
+        values = (run.run_id, *where, age, fingerprint, dump_json(run_listing(header)))
+        row = database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values).lastrowid
         parts = {"config_snapshot": run.part("config_snapshot"), "comparison": run.comparison}
         database.execute("INSERT INTO documents VALUES (?, ?, ?)", (row, dump_json(header), dump_json(parts)))
         keyed = ((row, head[3].decode(), head.string) for head in map(CASE_HEAD.match, lines) if head)
@@ -10271,16 +10316,7 @@ class Archive:
 
     @staticmethod
     def _advance_branch(database: sqlite3.Connection, header: Json, where: list[str], row: int | None) -> None:
-        age, clean = run_age(header), "SELECT 1 FROM runs WHERE (project, suite, branch, clean_commit) = (?, ?, ?, ?)"
-        if (
-            header["git"].get("dirty")
-            and database.execute(clean, (*where, stored_name(header["git"].get("commit")))).fetchone()
-        ):
-            return  # as in the local store, uncommitted edits do not stand for a commit that has a run of its own
-        if commit := clean_commit(header):  # nor do they if they happened to arrive first
-            for run, listing in database.execute(HEAD_RUNS, where).fetchall():
-                if (git := json.loads(listing)["git"]).get("dirty") and git.get("commit") == commit:
-                    database.execute(OUTDATE_HEADS, (*where, run))
+        age = f"{int(not is_dirty(header))} {run_age(header)}"  # any clean run outranks any dirty one
         database.execute(
             "INSERT INTO heads SELECT ?, ?, ?, case_key, ?, run, id FROM cases WHERE run = ? "
             "ON CONFLICT (project, suite, branch, case_key) DO UPDATE "
@@ -10294,8 +10330,8 @@ class Archive:
         )
 
     def _row_of(self, run_id: str) -> int:
-        for (row,) in self._rows("SELECT id FROM runs WHERE run_id = ?", run_id):
-            return int(row)
+        if rows := self._rows("SELECT id FROM runs WHERE run_id = ?", run_id):
+            return int(rows[0][0])
         raise Refusal(404, f'no run has the id "{run_id}"')
 
     def run(self, run_id: str) -> Run:
@@ -10346,7 +10382,8 @@ class Archive:
         )
         if not rows:
             return None
-        newest = max(rows, key=operator.itemgetter(2))[3]
+        _, _, age, newest = max(rows, key=operator.itemgetter(2))
+        rows = [row for row in rows if row[2][0] == age[0]]  # all clean, or else all dirty
         header = json.loads(self._rows("SELECT header FROM documents WHERE run = ?", newest)[0][0])
         return assembled(header, branch, ((line, bool(retired)) for line, retired, *_ in rows))
 
@@ -10405,7 +10442,7 @@ class LocalHistory(Archive):
 
 
 # ======================================================================================================================
-# Server: a WSGI application: who may do what, the JSON API, and the pages
+# Server requests: a request, a response, and who may do what
 # ======================================================================================================================
 
 COOKIE = "domarinn_session"
@@ -10558,6 +10595,11 @@ class Access:
             raise Refusal(403, "requests from other sites are refused")
 
 
+# ======================================================================================================================
+# Server API: JSON under /api/v1
+# ======================================================================================================================
+
+
 Handler = Callable[..., Response]
 ROUTES: dict[str, dict[str, Handler]] = {}
 
@@ -10598,6 +10640,8 @@ def get_runs(archive: Archive, visit: Visit) -> Response:
 @route("POST", "/api/v1/runs")
 def post_run(archive: Archive, visit: Visit) -> Response:
     run = Run.of_document(visit.json(MAX_UPLOAD_BYTES), "the upload")
+    if run.header["started_at"] > timestamp(time.time() + 3600):  # it would outrank every real run of its branch
+        raise Refusal(400, f"the run starts in the future, at {run.header['started_at']} (check the clocks)")
     created = archive.add_run(run)
     return json_response({"run_id": run.run_id, "created": created}, 201 if created else 200)
 
@@ -10666,6 +10710,11 @@ def put_entry(archive: Archive, visit: Visit, key: str) -> Response:
     return json_response({"key": key, "created": created}, 201 if created else 200)
 
 
+# ======================================================================================================================
+# Server pages: suites, trends, runs, comparisons and a case's history
+# ======================================================================================================================
+
+
 def trend(
     runs: Sequence[Json], values: Sequence[float | None], show: Callable[[float], str], top: float, home: str
 ) -> Json:
@@ -10676,7 +10725,7 @@ def trend(
         {
             "x": round(76 + 512 * (n / (len(known) - 1) if len(known) > 1 else 1), 1),
             "y": round(110 - 100 * value / top, 1),
-            "tone": "" if show is dollars else "fail" if run["verdict"]["exit_code"] else "pass",
+            "tone": "fail" if run["verdict"]["exit_code"] else "pass",
             "day": run["started_at"][:10],
             "link": f"{home}runs/{run['run_id']}",
             "label": " · ".join(filter(None, (show(value), branch_of(run), moment(run["started_at"])))),
@@ -10737,8 +10786,7 @@ def run_view(archive: Archive, visit: Visit, run_id: str) -> Response:
 def compare_view(archive: Archive, visit: Visit) -> Response:
     head = archive.run(visit.needed("head"))
     base = archive.run(visit.needed("base"))
-    head.comparison = compare(base, head)
-    head.set_verdict(*diff_verdict(base, head))
+    judge_difference(base, head)
     return report_response(head, visit)
 
 
@@ -10753,6 +10801,11 @@ def history_view(archive: Archive, visit: Visit) -> Response:
         history.append((run, case, changed_inputs(earlier[0][1], case) if earlier else []))
     crumbs = [(run_title(found[0][0]), visit.link("suite", visit.suite))]
     return visit.page("history", title=cell_name(found[0][1]["cell"]), history=history, crumbs=crumbs)
+
+
+# ======================================================================================================================
+# Server: the WSGI application, and a listener for it
+# ======================================================================================================================
 
 
 class App:
@@ -11029,9 +11082,13 @@ def from_js_condition(code: str, roots: dict[str, str]) -> str:
         if "json" not in whole and part[0] not in "'\"":  # JavaScript looks for a number in text by its digits
             part = f"({part} | string)"
         test = f"{part} in {whole}" if call[3] == "includes" else f"{whole}.{call[3].lower()}({part})"
-        return f"not ({test})" if call[1] else test
+        test = f"not ({test})" if call[1] else test
+        return f"({whole} is not mapping and {test})" if "json" in whole else test  # JavaScript throws on a map
     if comparison := re.fullmatch(r"(.+?)(===|!==|[<>]=?)(.+)", code):
-        return f"{from_js_value(comparison[1], roots)} {comparison[2][:2]} {from_js_value(comparison[3], roots)}"
+        left, sign, right = from_js_value(comparison[1], roots), comparison[2][:2], from_js_value(comparison[3], roots)
+        if right in ("true", "false") and sign in ("==", "!="):  # in Jinja, 1 == true
+            sign = "is" if sign == "==" else "is not"
+        return f"{left} {sign} {right}"
     raise Invalid("JavaScript is not run (write a `jinja` expression, or a `python` assertion)")
 
 
@@ -11581,6 +11638,9 @@ class PromptfooCase:
             text = read_scalar(self.files.loaded(value)).strip()
             return f"{{% raw %}}{text}{{% endraw %}}" if has_syntax(text) else text
 
+        if re.search(r"(?s)\{[{%].*\benv\b", read_scalar(value)) and value not in leaves(self.files.config):
+            raise Invalid("a value from a file reads the environment (if that is meant, read it in defaults.vars)")
+
         def with_commas(found: re.Match[str]) -> str:
             return f"{{{{ {found[1]} | join(',') }}}}" if isinstance(self.variables.get(found[1]), list) else found[0]
 
@@ -12116,8 +12176,8 @@ class SuiteCase:
 
 def cases(path: str | os.PathLike[str] = ".", **options: Any) -> list[SuiteCase]:
     """A suite's cases, to parametrize a test with. It takes the arguments of `run`, and calls no provider."""
-    for name in options.keys() & {"gate", "min_pass_rate"}:
-        raise UsageError(f"{name} judges a whole run, and here each case is judged alone (use domarinn.run)")
+    if unfit := options.keys() & {"gate", "min_pass_rate"}:
+        raise UsageError(f"{min(unfit)} judges a whole run, and here each case is judged alone (use domarinn.run)")
     settings = Options(os.path.abspath(path), **{**(run.__kwdefaults__ or {}), **options})
 
     @functools.cache
@@ -12235,6 +12295,8 @@ class Outputs:
 
     def write(self, finished: Run) -> None:
         for name, path in sorted(self.targets, key=lambda target: target[1] is None):
+            if path and os.path.realpath(path) in Folder.INPUTS:
+                raise UsageError(f"the suite reads {path}, so no report is written there (get it with `domarinn view`)")
             with replacing(Path(path)) if path else standard_output(name != "table") as out:
                 self.formats[name][1](finished, out, self.view._replace(color=False) if path else self.view)
 
@@ -12256,11 +12318,12 @@ def dry_run_lines(figures: Json) -> Iterator[str]:
 
 def run_command(args: Arguments) -> int:
     outputs, options = Outputs(args), Options._make(getattr(args, name) for name in Options._fields)
+    if args.dry_run and args.out:
+        raise UsageError("--dry-run makes no report, and prints to stdout (leave out --out)")
     if not args.dry_run:
         return outputs.write_verdict(execute(options))
-    figures, (name, path) = dry_run(options), outputs.targets[0]
-    with replacing(Path(path)) if path else standard_output() as out:
-        out.writelines(f"{line}\n" for line in ([dump_json(figures)] if name == "json" else dry_run_lines(figures)))
+    figures = dry_run(options)
+    show([dump_json(figures)] if args.format == ["json"] else dry_run_lines(figures))
     return GREEN
 
 
@@ -12324,8 +12387,8 @@ def schema_command(args: Arguments) -> int:
 
 
 def remote_runs(args: Arguments) -> Iterator[Json]:
-    with contextlib.closing(Http()) as http:
-        server, page = ResultsServer(args.server_url, http), dict[str, Any](next="")
+    page: Json = {"next": ""}
+    with results_server(args.server_url) as server:
         while page["next"] is not None:
             query = {"name": args.suite, "limit": min(args.count, MAX_PAGE), "cursor": page["next"] or None}
             page = server.call("GET", "runs", "runs", query)
@@ -12366,6 +12429,8 @@ def run_to_show(args: Arguments) -> Run:
     if args.against:
         baseline = find_baseline(args.against, found.header, args.server_url)
         found.comparison = None if baseline is None else compare(baseline, found)
+        if found.header["complete"]:
+            found.set_verdict(*gate_verdict(found, Bar(**found.header["bar"])))
     return found
 
 
@@ -12380,8 +12445,7 @@ def diff_command(args: Arguments) -> int:
     base = find_baseline(args.base, head.header, args.server_url) if is_reference else load_run(args.base)
     if base is None:
         raise UsageError(f"BASE {args.base} names no run from before HEAD")
-    head.comparison = compare(base, head)
-    head.set_verdict(*diff_verdict(base, head))
+    judge_difference(base, head)
     outputs.write(head)
     if head.exit_code == MISTAKE:
         raise UsageError(head.reason)
@@ -12538,7 +12602,9 @@ def audit_command(args: Arguments) -> int:
     findings = audit(args.path, Selection(args.tags, args.filters), args.graded, args.cache_dir)
     show([dump_json(findings)] if args.json else audit_lines(findings, view_of(args)))
     if errors := {finding["error_class"] for finding in findings if finding["verdict"] == "error"}:
-        return MISTAKE if errors <= SUITE_MISTAKES else BROKEN
+        return error_exit_code(errors)
+    if all(finding["verdict"] == "not audited" for finding in findings):
+        raise UsageError("no test was audited (pass --graded)")
     return RED if any(finding["verdict"] == "vacuous" for finding in findings) else GREEN
 
 
@@ -12546,8 +12612,8 @@ def init_command(args: Arguments) -> int:
     import shlex
 
     folder = Path(args.path)
-    for taken in (folder / name for name in SUITE_FILES if os.path.lexists(folder / name)):
-        raise UsageError(f"{taken} exists, and init overwrites nothing (name another folder)")
+    if taken := [folder / name for name in SUITE_FILES if os.path.lexists(folder / name)]:
+        raise UsageError(f"{taken[0]} exists, and init overwrites nothing (name another folder)")
     files = {SUITE_FILES[0]: STARTER_SUITE, "domarinn.schema.json": json.dumps(config_schema(), indent=2) + "\n"}
     for name, text in files.items():
         if os.path.lexists(folder / name):
@@ -12599,8 +12665,7 @@ def run_to_pin(reference: str, server: ResultsServer) -> Json:
 
 
 def baseline_command(args: Arguments) -> int:
-    with contextlib.closing(Http()) as http:
-        server = ResultsServer(args.server_url, http)
+    with results_server(args.server_url) as server:
         if args.action == "set" and not args.branch:
             identity = run_to_pin(args.target or "latest", server)
         else:
@@ -12914,7 +12979,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def exit_with_main() -> NoReturn:
     """The command line as a whole process."""
     gc.freeze()  # what was imported lives to the end, and a run makes few cycles, so the collector can rest
-    gc.set_threshold(20_000)
+    gc.set_threshold(100_000)
     for stop in {signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}:
         if signal.getsignal(stop) == signal.SIG_DFL:  # a cancelled job ends its children and keeps what finished
             signal.signal(stop, signal.default_int_handler)
