@@ -412,13 +412,15 @@ class Uncounted(str):
 
 def find_json(text: str) -> Any:
     """The first JSON object or array in a text, or None."""
-    position, text = 0, Uncounted(text)
+    position, end, text = 0, len(text.rstrip()), Uncounted(text)
     while start := JSON_START.search(text, position):
         try:
             value = STRICT_JSON.raw_decode(text, start.start())[0]
         except RecursionError:
             return None
-        except ValueError:
+        except ValueError as error:
+            if getattr(error, "pos", 0) >= end or str(error).startswith("Unterminated"):
+                return None  # it was cut off, and a part of it is not the answer
             position = start.start() + 1
         else:
             return None if is_too_deep(value) else value
@@ -486,28 +488,31 @@ class Credentials:
     def read(self, name: str) -> str | None:
         value = os.environ.get(name) if name.isprintable() else None
         if value and self.is_credential(name):
-            self.add(value, stand_in(name))
+            self._add(value.strip(), stand_in(name), by_name=True)
+        elif value and (login := re.search(r"://[^/@\s]*:[^/@\s]+@", value)):
+            self.add(login[0], "login")
         return value
 
     def read_inherited(self) -> None:
         """A program inherits our environment, and may quote a key that the suite never names."""
         for name, value in os.environ.items():
-            if not re.match(r"/|\w+://|[A-Za-z]:\\", value):  # SSH_AUTH_SOCK and TOKEN_URL only point at one
-                self.read(name)
+            if self.is_credential(name) and re.fullmatch(r"(?!/|\w+:[/\\])(?=.*\d)\S{16,}", value):
+                self.add(value, name)
 
-    def add(self, value: str, shown: str) -> None:
-        value = value.strip()
-        if len(value) < MIN_MASKED_CHARS or value in self.forms or value.startswith("${env:"):
+    def add(self, value: str, label: str) -> None:
+        """A secret with no name to stand for it. Its mask holds a hash, so that two of them never share a cache key."""
+        value = re.sub(r"(?i)^(bearer|basic|token)\s+", "", value.strip())  # a server may quote it without its scheme
+        self._add(value, f"<{label} {sha256(value)[:16]}>", by_name=False)
+
+    def _add(self, value: str, shown: str, *, by_name: bool) -> None:
+        known = self.forms.get(value)
+        if len(value) < MIN_MASKED_CHARS or value.startswith("${env:") or (known and not (by_name and known[0] == "<")):
             return
         escaped = dump_json(value)[1:-1]
         forms = (value, escaped, dump_json(escaped)[1:-1], escaped.replace("/", "\\/"), quote(utf8(value), safe=""))
         # The longest goes first, so that a credential that holds another is masked whole.
-        merged = {**dict.fromkeys(forms, shown), **self.forms}
+        merged = {**self.forms, **dict.fromkeys(forms, shown)}
         self.forms = dict(sorted(merged.items(), key=lambda form: -len(form[0])))
-
-    def add_header(self, value: str, shown: str) -> None:
-        """A server may quote a header's token without its scheme."""
-        self.add(re.sub(r"(?i)^(bearer|basic|token)\s+", "", value.strip()), shown)
 
     def found_in(self, text: str) -> bool:
         return bool(self.forms) and any(map(text.__contains__, self.forms))
@@ -994,6 +999,9 @@ def file_digest(path: Path) -> str:
     return hashed.hexdigest()
 
 
+MACHINE_FILES = r"__pycache__|(^|/)\.(env[^/]*|DS_Store|coverage|.*\.sw.)$"  # they differ between equal checkouts
+
+
 class Folder:
     """The suite's folder. What a suite reads from it is sent to providers, so a path must not lead out of it."""
 
@@ -1050,7 +1058,10 @@ class Folder:
 
     def _digest(self, pattern: str) -> str:
         """This alone may look outside the folder, since only a hash comes back."""
-        names = [name for name in self._matches(pattern) if "__pycache__" not in name]
+        names = self._matches(pattern)
+        with contextlib.suppress(Invalid):  # a star passes over hidden files, though a program may read them
+            names += self._matches(re.sub(r"(^|/)(\*[^/]*)$", r"\1.\2", re.sub(r"\*\*$", "**/*", pattern)))
+        names = [name for name in names if not re.search(MACHINE_FILES, name)]
         try:
             return sha256(canonical_json({name: file_digest(self.root / name) for name in names}))
         except OSError as error:
@@ -1507,8 +1518,12 @@ def lenient_env(name: str, optional: bool) -> str | None:
     return stand_in(name) if value is None and not optional else value
 
 
-def hidden_env(name: str, _optional: bool) -> str:
+def redacted_env(name: str, _optional: bool) -> str:
     return stand_in(name)
+
+
+class UnsetVariable(jinja2.UndefinedError):
+    pass
 
 
 class Env:
@@ -1521,7 +1536,11 @@ class Env:
         if self._read is None or name not in self._names:
             self._refuse()
         value = self._read(name, self._names[name])
-        return jinja2.StrictUndefined(f"the environment variable {name} is not set") if value is None else value
+        return (
+            jinja2.StrictUndefined(f"the environment variable {name} is not set", exc=UnsetVariable)
+            if value is None
+            else value
+        )
 
     def _refuse(self, *_: object) -> NoReturn:
         if self._read is None:
@@ -1735,12 +1754,14 @@ def render_one(template: Template, scope: Json, env: EnvReader) -> Any:
     except (OverLimit, MemoryError, RecursionError, re.error, jinja2.exceptions.SecurityError) as error:
         raise RenderError(str(error) or "the template ran out of memory") from None
     except Exception as error:  # a filter may raise anything
+        if env is redacted_env and compiled(template).env:  # a name is not the number that the template wants
+            return template.source
         message = str(error)
         if name := re.fullmatch(r"'(\w+)' is undefined", message):
             raise RenderError(
                 f'"{name[1]}" is undefined{suggestion(name[1], scope.keys() - {"vars", "env"})}'
             ) from None
-        raise RenderError(clip(message, 300), data_fault="environment variable" not in message) from None
+        raise RenderError(clip(message, 300), data_fault=not isinstance(error, UnsetVariable)) from None
 
 
 def render(value: Any, scope: Json, env: EnvReader = live_env) -> Any:
@@ -1794,6 +1815,12 @@ def is_multiple(value: float, step: float) -> bool:
     return finite(value) is not None and Fraction(repr(value)) % Fraction(repr(step)) == 0
 
 
+@lru_cache(maxsize=512)
+def schema_regex(pattern: str) -> re.Pattern[str]:
+    """In a schema, as in JavaScript, a last $ does not match before a newline."""
+    return re.compile(re.sub(r"(?<!\\)\$\Z", r"\\Z", pattern))
+
+
 def regex_problem(pattern: str) -> str | None:
     try:
         re.compile(pattern)
@@ -1811,7 +1838,12 @@ SCHEMA_BOUNDS: dict[str, tuple[str, Callable[[Any], bool], Callable[[Any, Any], 
     "multipleOf": ("number", lambda step: is_number(step) and 0 < step < math.inf, is_multiple, "is no multiple of"),
     "minLength": ("string", is_count, lambda value, n: len(value) >= n, "has fewer characters than"),
     "maxLength": ("string", is_count, lambda value, n: len(value) <= n, "has more characters than"),
-    "pattern": ("string", JSON_TYPES["string"], lambda value, pattern: re.search(pattern, value), "does not match"),
+    "pattern": (
+        "string",
+        JSON_TYPES["string"],
+        lambda value, pattern: schema_regex(pattern).search(value),
+        "does not match",
+    ),
     "minItems": ("array", is_count, lambda value, n: len(value) >= n, "has fewer items than"),
     "maxItems": ("array", is_count, lambda value, n: len(value) <= n, "has more items than"),
     "minProperties": ("object", is_count, lambda value, n: len(value) >= n, "has fewer properties than"),
@@ -2035,7 +2067,7 @@ class Schema:
             elif name in value:
                 self._check_members(node, value, (name,), own)
         for pattern, node in rules.get("patternProperties", {}).items():
-            self._check_members(node, value, filter(re.compile(pattern).search, value), own)
+            self._check_members(node, value, filter(schema_regex(pattern).search, value), own)
         if "additionalProperties" in rules:
             self._check_members(rules["additionalProperties"], value, [name for name in value if name not in own], own)
         for name in value if "propertyNames" in rules else ():
@@ -2481,11 +2513,13 @@ def read_templated_text(value: Any, source: Source) -> Any:
 
 
 def read_prompt_text(value: Any, source: Source) -> Any:
-    if is_file_reference(value):
-        return as_template(source.folder.text(value.removeprefix(FILE_PREFIX)), source)
+    """A file named here is a prompt file, and is as trusted as what names it."""
     if is_form(value, "$expr"):
         raise expected("text", value)
-    return read_templated_text(value, source)
+    if not (is_file_reference(value) or is_form(value, "$file")):
+        return read_templated_text(value, source)
+    content, raw = file_form({"parse": False, **(value if is_form(value) else {"$file": value})}, source)
+    return read_scalar(content) if raw else as_template(read_scalar(content), source)
 
 
 @lru_cache(maxsize=256)
@@ -2528,7 +2562,7 @@ def read_salt(value: Any, source: Source, *, templated: bool = False) -> str | T
         value = f"{DIGEST_PREFIX} {read_scalar(form_argument(value, '$digest'))}"
     salt: str = NAME.read(value, source)
     if not salt.startswith(DIGEST_PREFIX):
-        return salt
+        return sha256(salt) if isinstance(salt, Filled) else salt  # ${env:CACHE_KEY} must not be masked as a credential
     pattern = salt.removeprefix(DIGEST_PREFIX).strip()
     found = as_template(pattern, source) if templated else pattern
     return found if isinstance(found, Template) else source.folder.digest(found)
@@ -2574,21 +2608,28 @@ def fill_env(value: Any, source: Source) -> Any:
     return value
 
 
+ENV_USE = re.compile(r"""\benv(?:[:.]|\[['"])(\w+)""")
+
+
+def credential_headers(block: Any) -> Iterator[tuple[str, str]]:
+    for headers in (dig(block, "headers"), dig(block, "request", "headers")):
+        for header, value in headers.items() if isinstance(headers, dict) else ():
+            if isinstance(value, str) and CREDENTIAL_HEADER.fullmatch(header):
+                yield header, value
+
+
 def declare_credentials(block: Any) -> None:
     """Learn which variables a provider uses as credentials, before any of them is filled in."""
     for name in leaves(dig(block, "api_key_env")):
         if isinstance(name, str) and ENV_NAME.fullmatch(name):
             CREDENTIALS.declare(name)
-    for headers in (dig(block, "headers"), dig(block, "request", "headers")):
-        for header, value in headers.items() if isinstance(headers, dict) else ():
-            if not isinstance(value, str):
-                continue
-            for name in re.findall(r"""\benv(?:[:.]|\[['"])(\w+)""", value):
-                if CREDENTIAL_HEADER.fullmatch(header):
-                    CREDENTIALS.declare(name)
-                CREDENTIALS.read(name)
-            if CREDENTIAL_HEADER.fullmatch(header) and "{" not in value:
-                CREDENTIALS.add_header(value, f"<{header}>")
+    for header, value in credential_headers(block):
+        for name in ENV_USE.findall(value):
+            CREDENTIALS.declare(name)
+        if "{" not in value:
+            CREDENTIALS.add(value, header)
+    for name in ENV_USE.findall(str(block)):
+        CREDENTIALS.read(name)
 
 
 def with_env(base: Shape) -> Shape:
@@ -2977,30 +3018,28 @@ class Layers(Record):
     imports: tuple[str, ...] = SuiteSpec.KEYS["imports"]  # type: ignore[assignment]
 
 
-def compose(path: Path, source: Source, chain: tuple[Path, ...] = (), budget: Iterator[int] | None = None) -> Map:
-    """A file merged over the files that it names."""
-    document, budget = read_yaml(path), budget or iter(range(1000, 0, -1))
+def compose(path: Path, source: Source, chain: tuple[Path, ...], seen: set[Path]) -> Map:
+    """A file merged over the files that it names. A base that two of them share counts once."""
+    document = read_yaml(path)
     if not isinstance(document, Map):
         refuse_file(path, "expected a map with keys such as version, providers and tests", 1)
     named = Map(document.place)
     named.update((name, document.pop(name)) for name in Layers.KEYS if name in document)
     named.places = document.places
-    layers, merged = Layers.read(named, source), Map(document.place)
-    chain = (*chain, path.resolve())
+    layers, merged, chain = Layers.read(named, source), Map(document.place), (*chain, path.resolve())
     for step, name in [("extends", layers.extends), *(("imports", name) for name in layers.imports)]:
         if name is None:
             continue
-        layer = path.parent / name
+        layer, problem = path.parent / name, partial(Problem, path=step, place=named.places[step])
         if not os.path.isfile(layer):
-            raise Invalid(
-                Problem(f'no such file "{name}" (it is looked for beside this one)', step, named.places[step])
-            )
+            raise Invalid(problem(f'no such file "{name}" (it is looked for beside this one)'))
         if layer.resolve() in chain:
-            cycle = " -> ".join(map(shown_path, (*chain, layer.resolve())))
-            raise Invalid(Problem(f"a cycle: {cycle}", step, named.places[step]))
-        if len(chain) > MAX_DEPTH or not next(budget, 0):
-            raise Invalid(Problem("more than 1,000 files, or 100 levels, are merged", step, named.places[step]))
-        merged = merge_layers(merged, compose(layer, source, chain, budget))
+            raise Invalid(problem(f"a cycle: {' -> '.join(map(shown_path, (*chain, layer.resolve())))}"))
+        if len(chain) > MAX_DEPTH:
+            raise Invalid(problem(f"files are {TOO_DEEP}"))
+        if layer.resolve() not in seen:
+            seen.add(layer.resolve())
+            merged = merge_layers(merged, compose(layer, source, chain, seen))
     composed: Map = merge_layers(merged, document)
     return composed
 
@@ -3051,9 +3090,11 @@ class Suite:
         self.repository = repository_of(self.folder.root)
         self.warn = Warnings()
         self.source = Source(self.folder, self.warn, keyless=keyless)
-        self.document = compose(self.path, self.source)
+        self.document = compose(self.path, self.source, (), set())
+        self.credential_vars: set[str] = set()  # the words in credential headers, among which are the vars they send
         for block in self.document["providers"] if isinstance(self.document.get("providers"), list) else ():
             declare_credentials(block)
+            self.credential_vars.update(*(re.findall(r"\w+", value) for _, value in credential_headers(block)))
         try:
             self.spec = SuiteSpec.read(self.document, self.source)
             self.problems = list(self._cross_check())
@@ -3061,6 +3102,7 @@ class Suite:
             self.spec = SuiteSpec(providers=(), tests=self.document.get("tests") or [])
             self.problems = invalid.under("", self.document.place)
         self.providers = {provider.id: provider for provider in self.spec.providers}
+        self.answering = {name: p for name, p in self.providers.items() if p.forms_cases and not p.fallback_only}
         self.tools = as_data(self.spec.tools)
         CREDENTIALS.read_inherited()
         self.embeddings = next((provider for provider in self.spec.providers if not provider.forms_cases), None)
@@ -3093,6 +3135,14 @@ class Suite:
 
 def elapsed_ms(start: float) -> float:
     return round((time.monotonic() - start) * 1000, 3)
+
+
+def take(idle: deque[T]) -> T | None:
+    """Another thread may take the last one between a look and a pop."""
+    try:
+        return idle.pop()
+    except IndexError:
+        return None
 
 
 class Deadline:
@@ -3185,7 +3235,7 @@ def find_route(scheme: str, authority: str) -> Route:
         raise Failure("provider_unavailable", f"{scheme.upper()}_PROXY must be an http:// URL", halts=True)
     if proxy.username:
         login = base64.b64encode(utf8(f"{unquote(proxy.username)}:{unquote(proxy.password or '')}")).decode()
-        CREDENTIALS.add(login, "<proxy login>")
+        CREDENTIALS.add(login, "proxy login")
         headers["Proxy-Authorization"] = f"Basic {login}"
     hop = (proxy.hostname, proxy.port or (443, 80)[proxy.scheme == "http"])
     return direct._replace(proxy=hop, proxy_headers=headers, name=f"{authority} through the proxy {hop[0]}:{hop[1]}")
@@ -3252,7 +3302,10 @@ class Http:
 
     @staticmethod
     def _redirected(request: HttpRequest, response: HttpResponse) -> HttpRequest:
-        url = urljoin(request.url, response.headers["location"])
+        try:
+            url = urljoin(request.url, response.headers["location"])
+        except ValueError:
+            raise Failure("provider_protocol", f"HTTP {response.status} redirects to no valid address") from None
         if urlsplit(url)[:2] != urlsplit(request.url)[:2]:
             advice = "which is not followed, since only what you name is contacted (if it is right, use that address)"
             raise Failure("provider_request", f"HTTP {response.status} redirects to {clip(url)}, {advice}")
@@ -3289,14 +3342,12 @@ class Http:
     def _on_any_connection(
         self, route: Route, idle: deque[Any], request: HttpRequest, target: str, end: float, limit: int
     ) -> HttpResponse:
-        response = None
-        with contextlib.suppress(IndexError):
-            connection = idle.pop()
-            response = self._on_connection(connection, request, target, end, limit)
+        connection = take(idle)
+        response = self._on_connection(connection, request, target, end, limit) if connection else None
         if response is None:
             connection = self._connect(route)
             response = self._on_connection(connection, request, target, end, limit)
-        assert response is not None
+        assert connection is not None and response is not None
         if connection.sock is not None:
             idle.append(connection)
         return response
@@ -3578,17 +3629,31 @@ class Programs:
             raise child.failure(f"printed {quoted(text, 160)}, which is not a valid reply: {error}") from None
         finally:
             if reusable:
-                self.idle.setdefault(child.launch, deque()).append(child)
+                self.idle[child.launch].append(child)
             else:
                 self._end(child)
 
     def _idle_child(self, launch: Launch) -> Child | None:
-        with contextlib.suppress(IndexError, KeyError):
-            while child := self.idle[launch].pop():
-                if child.blocks.empty() and child.process.poll() is None:
-                    return child
-                self._end(child)
+        while child := take(self.idle.setdefault(launch, deque())):
+            self._check_in_step(child)
+            if child.process.poll() is None:
+                return child
+            self._end(child)
         return None
+
+    @staticmethod
+    def _check_in_step(child: Child) -> None:
+        """A line too many means that earlier answers may have gone to the wrong cases."""
+        if not child.blocks.empty() and (extra := child.blocks.queue[0].strip()):
+            failure = child.failure(
+                f"printed {quoted(extra.decode('utf-8', 'replace'))} unasked (print one line a request)"
+            )
+            failure.halts = True
+            raise failure
+
+    def check_in_step(self) -> None:
+        for child in itertools.chain.from_iterable(self.idle.values()):
+            self._check_in_step(child)
 
     def _start(self, launch: Launch, end: float, timeout: float) -> Child:
         child = Child(launch)
@@ -3805,6 +3870,7 @@ class TestLoader:
         self.tests = Spool()
         self.places: dict[str, Place | None] = {}
         self.inline = itertools.count()
+        self.answering = suite.answering.values()
 
     def load(self) -> Spool:
         entries, source = self.suite.spec.tests, self.suite.source
@@ -3961,6 +4027,11 @@ class TestLoader:
                     advice = f"write `!expr {name}` to take it from the vars, or tag it !raw to look for the braces"
                     message = f'the value of {assertion.type} is literal, so "{{{{ {name} }}}}" is not rendered'
                     raise Invalid(Problem(f"{message} ({advice})", "assert", assertion.place))
+        for name in self.suite.credential_vars.intersection(test.vars):
+            for variable in ENV_USE.findall(" ".join(template.source for template in templates_in(test.vars[name]))):
+                CREDENTIALS.declare(variable)
+        if (test.only_providers or test.skip_providers) and not any(map(test.allows, self.answering)):
+            self.suite.warn(f'no provider may run the test "{test.id}", so it forms no case', "no provider")
         self.places[test.id] = test.place
         self.tests.append(test)
 
@@ -4051,14 +4122,12 @@ def select_tests(tests: Spool, selection: Selection, allow_empty: bool) -> Spool
 
 
 class Grid:
+    """The selected cells, in order. It can be walked many times, and holds none of them."""
+
     def __init__(self, suite: Suite, tests: Spool, selection: Selection, allow_empty: bool = False) -> None:
-        for name in selection.providers:
-            if name in suite.providers and (
-                suite.providers[name].fallback_only or not suite.providers[name].forms_cases
-            ):
-                raise UsageError(f'--provider: "{name}" forms no cases, since it is fallback_only or for embeddings')
-        answering = {name: p for name, p in suite.providers.items() if p.forms_cases and not p.fallback_only}
-        self.providers = chosen("provider", selection.providers, answering)
+        if idle := [name for name in selection.providers if name in suite.providers and name not in suite.answering]:
+            raise UsageError(f'--provider: "{idle[0]}" forms no cases, since it is fallback_only or for embeddings')
+        self.providers = chosen("provider", selection.providers, suite.answering)
         self.prompts = chosen("prompt", selection.prompts, {p.id: p for p in suite.spec.prompts}) or [None]
         self.tests = select_tests(tests, selection, allow_empty)
         self.selection = selection
@@ -4154,6 +4223,8 @@ class Task(NamedTuple):
 
 
 class Scheduler:
+    """A small event loop, with a pool of threads for what blocks."""
+
     def __init__(self, on_lull: Callable[[], None]) -> None:
         self.on_lull = on_lull  # called when nothing has happened for a moment
         self.ready: deque[Task] = deque()
@@ -4187,7 +4258,7 @@ class Scheduler:
         if self.pool is None:
             from concurrent.futures import ThreadPoolExecutor
 
-            self.pool = ThreadPoolExecutor(2 * MAX_CONCURRENCY)  # threads start on demand, and gates bound that
+            self.pool = ThreadPoolExecutor(2 * MAX_CONCURRENCY)  # threads start on demand, and semaphores bound that
         event = Event()
         self.pool.submit(self._in_worker, event, function, arguments)
         return event
@@ -4250,7 +4321,7 @@ class Scheduler:
             self.settle(task.result, error=failure)
 
 
-class Gate:
+class Semaphore:
     """Lets `limit` coroutines in at a time."""
 
     def __init__(self, scheduler: Scheduler, limit: float) -> None:
@@ -4612,7 +4683,7 @@ class SharedTier:
 
     def __init__(self, store: ResultsServer | Bucket, scheduler: Scheduler, warn: Warnings) -> None:
         self.store, self.scheduler, self.warn = store, scheduler, warn
-        self.gate = Gate(scheduler, 16)
+        self.slots = Semaphore(scheduler, 16)
         self.readable = self.writable = True
 
     async def _ask(self, function: Callable[[Any], Any], argument: Any) -> Any:
@@ -4628,7 +4699,7 @@ class SharedTier:
 
     async def get(self, key: str) -> Entry | None:
         try:
-            async with self.gate:
+            async with self.slots:
                 return await self._ask(self.store.get_entry, key) if self.readable else None
         except UsageError as error:
             self.warn(f"an entry in the shared cache {self.store.name} was refused: {error}", "shared entry")
@@ -4641,7 +4712,7 @@ class SharedTier:
 
     async def put(self, entry: Entry) -> None:
         try:
-            async with self.gate:
+            async with self.slots:
                 if self.writable:
                     await self._ask(self.store.put_entry, entry)
         except Error as error:
@@ -4805,7 +4876,7 @@ class Lane:
     """What a run has learned about one target."""
 
     def __init__(self, scheduler: Scheduler, limit: int) -> None:
-        self.gate, self.full_limit = Gate(scheduler, limit), limit
+        self.slots, self.full_limit = Semaphore(scheduler, limit), limit
         self.paused_until = 0.0
         self.halted: Failure | None = None
         self.batch: Batch | None = None
@@ -4814,11 +4885,11 @@ class Lane:
         """A 429 pauses every call, and halves how many go at once, so that they do not all return together."""
         moment = time.monotonic()
         if moment >= self.paused_until:
-            self.gate.limit = max(self.gate.limit / 2, 1)
+            self.slots.limit = max(self.slots.limit / 2, 1)
         self.paused_until = max(self.paused_until, moment + seconds)
 
     def speed_up(self) -> None:
-        self.gate.limit = min(self.gate.limit + 1 / self.gate.limit, self.full_limit)
+        self.slots.limit = min(self.slots.limit + 1 / self.slots.limit, self.full_limit)
 
 
 REPRODUCIBLE_EMPTIES = frozenset({"truncated", "tool_use_only", "output_expr_empty"})
@@ -4836,29 +4907,31 @@ def request_gist(shown: Any) -> str:
 
 
 class Caller:
+    """Answers requests, from the cache or by a call. A run has one, and everything that it calls goes through it."""
+
     def __init__(self, suite: Suite, policy: Policy, transport: Transport, cache: Cache | None) -> None:
         self.runner, self.warn = suite.spec.runner, suite.warn
         self.policy, self.transport, self.cache = policy, transport, cache
         self.scheduler = Scheduler(cache.flush if cache else lambda: None)
         self.shared: SharedTier | None = None
         limit = policy.concurrency or self.runner.concurrency
-        network = Gate(self.scheduler, limit or NETWORK_CONCURRENCY)
-        self.gates = (network, network if limit else Gate(self.scheduler, 1))  # by Target.is_program
+        network = Semaphore(self.scheduler, limit or NETWORK_CONCURRENCY)
+        self.slots = (network, network if limit else Semaphore(self.scheduler, 1))  # by Target.is_program
         self.window = max(2 * (limit or 0), 64)
         self.lanes: dict[Target, Lane] = {}
-        self.flights: dict[str, Event] = {}
+        self.flights: dict[str, tuple[Event, Target]] = {}
         self.next_start = self.spent = 0.0
         self.capped = False
         self.on_miss: Callable[[Request, str | None], None] = lambda request, key: None
 
     def lane(self, target: Target) -> Lane:
         if target not in self.lanes:
-            shared = int(self.gates[target.is_program].limit)
+            shared = int(self.slots[target.is_program].limit)
             self.lanes[target] = Lane(self.scheduler, min(target.concurrency or shared, shared))
         return self.lanes[target]
 
     @staticmethod
-    def keyed(request: Request, sample: Json) -> tuple[str, str]:
+    def cache_key(request: Request, sample: Json) -> tuple[str, str]:
         material = CREDENTIALS.dump({"sent": request.shown, **request.keyed, **sample}, canonical_json)
         return sha256(material), material
 
@@ -4870,23 +4943,30 @@ class Caller:
         """The stored answer, if there is one. Nothing is called."""
         if not self._caches(request):
             return None
-        key = self.keyed(request, sample)[0]
+        key = self.cache_key(request, sample)[0]
         return self._from_local(request, key) or await self._from_shared(request, key)
 
     async def call(self, request: Request, sample: Json) -> Answer:
         """`sample` is the repeat index and the test's salt."""
-        key, material = self.keyed(request, sample) if request.cacheable else (None, "")
+        key, material = self.cache_key(request, sample) if request.cacheable else (None, "")
         if key is None or not self._caches(request):
             return await self._fetch(request, key)
         if key not in self.flights:
             return self._from_local(request, key) or await self._lead(request, key, material)
-        first: Answer = await self.flights[key]
+        flight, leader = self.flights[key]
+        try:
+            first: Answer = await flight
+        except Failure:
+            if leader == request.target:
+                raise
+            return await self.call(request, sample)  # this provider has its own key and its own timeout
         reply = self._parse(request, first.stored)  # this provider may have its own prices
         return first._replace(reply=reply, attempts=0, cached_at=first.cached_at or timestamp())
 
     async def _lead(self, request: Request, key: str, material: str) -> Answer:
         """Make the call that equal requests wait for."""
-        flight = self.flights[key] = Event()
+        flight = Event()
+        self.flights[key] = flight, request.target
         try:
             answer = await self._from_shared(request, key)
             if answer is None:
@@ -4997,10 +5077,10 @@ class Caller:
             await self.scheduler.idle()
         while True:
             try:
-                async with lane.gate:
+                async with lane.slots:
                     while (pause := lane.paused_until - time.monotonic()) > 0:
-                        await self.scheduler.sleep(pause)  # outside the shared gate, so that others go on
-                    async with self.gates[request.target.is_program]:
+                        await self.scheduler.sleep(pause)  # outside the shared slots, so that others go on
+                    async with self.slots[request.target.is_program]:
                         if not await self._admit(lane):
                             continue
                         attempts += 1
@@ -5044,6 +5124,7 @@ class Caller:
         wait = min(retries.initial_ms * 2 ** (failure.attempts - 1), retries.max_ms) / 1000
         if failure.retry_after and failure.retry_after * 1000 > retries.retry_after_max_ms:
             failure.message += f" (it asks for a wait of {duration(failure.retry_after)}, past retry_after_max_ms)"
+            lane.halted = failure if failure.kind == "provider_rate_limit" else None
             raise failure
         wait = failure.retry_after or wait * (random.uniform(0.75, 1) if retries.jitter else 1)
         if failure.kind == "provider_rate_limit":
@@ -5099,19 +5180,19 @@ def registered(table: dict[str, Any], *names: str) -> Callable[[type[R]], type[R
     return register
 
 
-def rendered(value: Any, scope: Json, env: EnvReader, what: str) -> Any:
+def render_or_fail(value: Any, scope: Json, env: EnvReader, what: str) -> Any:
     try:
         return render(value, scope, env)
     except RenderError as error:
         raise Failure("render_failed", f"{what}: {error}") from None
 
 
-def hidden(value: Any) -> Any:
+def redact(value: Any) -> Any:
     """A copy in which the name of each credential filled in by ${env:NAME} stands for its value."""
 
     def hide(leaf: Any) -> Any:
         if isinstance(leaf, Record):
-            return leaf.changed(**hidden(leaf.given()))
+            return leaf.changed(**redact(leaf.given()))
         if isinstance(leaf, Template):
             return Template(hide(leaf.source), leaf.mode, leaf.trusted)
         return leaf.shown if isinstance(leaf, Filled) else leaf
@@ -5137,6 +5218,8 @@ def empty_reason(output: Any, stop: str | None, tool_calls: Sequence[Json], thou
 
 
 class Provider(ProviderSpec):
+    """Builds a request and parses a reply. The Caller does all that lies between."""
+
     reads_vars: ClassVar[bool] = True
     default_timeout_ms: ClassVar[int] = 120_000
 
@@ -5155,8 +5238,9 @@ class Provider(ProviderSpec):
         return Target(f'provider "{self.id}"', concurrency=self.concurrency)
 
     @cached_property
-    def hidden(self: R) -> R:
-        twin: R = hidden(self)
+    def redacted(self: R) -> R:
+        """A twin with names for credentials. Its requests are keyed and stored, and only ours are sent."""
+        twin: R = redact(self)
         return twin
 
     @cached_property
@@ -5164,7 +5248,7 @@ class Provider(ProviderSpec):
         return [compiled(template) for template in templates_in(as_message(self))]
 
     @cached_property
-    def keyed(self) -> Json:
+    def key_extras(self) -> Json:
         """A variable that is no credential may select a tier or a model, so its value joins the key."""
         names = {name for code in self.templates for name in code.env if not CREDENTIALS.is_credential(name)}
         values = {name: digest(os.environ.get(name)) for name in names}
@@ -5179,7 +5263,7 @@ class Provider(ProviderSpec):
         """Changes when the answers or their price may."""
         incidental = ("id", "label", "fallback", "fallback_only", "concurrency", "timeout_ms", "api_key_env")
         settings = {name: value for name, value in as_data(self).items() if name not in incidental}
-        return digest([settings, self.keyed, self.script(folder)])
+        return digest([settings, self.key_extras, self.script(folder)])
 
 
 @registered(PROVIDERS, "echo")
@@ -5319,7 +5403,7 @@ class ProgramProvider(Program, Provider):
 
     def request_for(self, ask: Ask) -> Request:
         def launch() -> Launch:
-            env = rendered(self.env, {}, live_env, f"the env of {self.target.name}")
+            env = render_or_fail(self.env, {}, live_env, f"the env of {self.target.name}")
             return self.launch(self.target.name, ask.suite.folder, {name: printed(env[name]) for name in env})
 
         fields = protocol("provider", prompt=ask.prompt, vars=ask.vars, params={}, tools=ask.suite.tools or None)
@@ -5327,8 +5411,8 @@ class ProgramProvider(Program, Provider):
         return Request(
             "provider",
             self.target,
-            {**self.identity(), "input": {**fields, **self.hidden.extra_fields()}},
-            {**self.keyed, "env": digest(as_data(self.env))} if self.env else self.keyed,
+            {**self.identity(), "input": {**fields, **self.redacted.extra_fields()}},
+            {**self.key_extras, "env": digest(as_data(self.env))} if self.env else self.key_extras,
             program_sender(launch, {**fields, "test": ask.test_names()}, self.timeout(ask.suite)),
             self.parse,
             cacheable=bool(self.cache_salt or "test_salt" in ask.sample),  # we cannot see a program change
@@ -5437,9 +5521,10 @@ def shown_url(url: str) -> str:
 def note_credentials(headers: dict[str, str]) -> None:
     """A token that a template computed is in no variable, but a server may still quote it."""
     if "authorization" in headers and not CREDENTIALS.found_in(headers["authorization"]):
-        CREDENTIALS.add_header(headers["authorization"], "<authorization>")
+        CREDENTIALS.add(headers["authorization"], "authorization")
 
 
+READS_ERROR = r"""json(?:\.error\b|\[['"]error['"]\])"""  # an output_expr that grades errors on purpose
 HEADERS = map_of(SHARED_TEXT)
 BODY = refined(VALUE, checked_templates)
 METHODS = choice("GET", "POST", "PUT", "PATCH", "DELETE", fold=str.upper)
@@ -5468,15 +5553,15 @@ class Service(Provider):
         return next((str(headers[name]) for name in headers if name.lower() == "content-type"), "application/json")
 
     def _render(self, scope: Json, env: EnvReader) -> tuple[str, dict[str, str], Any]:
-        url, headers, body = rendered((self.url, self.headers, self.body), scope, env, self.target.name)
+        url, headers, body = render_or_fail((self.url, self.headers, self.body), scope, env, self.target.name)
         return url, checked_headers(headers), body
 
     def request_for(self, ask: Ask) -> Request:
         scope = {name: value for name, value in ask.scope.items() if name != "env"}
         if ask.prompt:
             scope |= {"prompt": prompt_text(ask.prompt), "messages": as_turns(ask.prompt)}
-        url, headers, body = self.hidden._render(scope, hidden_env)
-        keyed = {**self.keyed, "headers": digest(headers), "output_expr": as_data(self.output_expr)}
+        url, headers, body = self.redacted._render(scope, redacted_env)
+        keyed = {**self.key_extras, "headers": digest(headers), "output_expr": as_data(self.output_expr)}
         if branching := {name for code in self.templates if code.env for name in code.names}:
             # With names standing for the environment a template may take another branch, and leave a var out.
             keyed["vars"] = digest({name: scope[name] for name in branching & scope.keys()})
@@ -5529,7 +5614,7 @@ class Service(Provider):
             except RenderError as error:
                 output, trouble = None, f"output_expr: {error}; the reply was {quoted(stored['text'], 200)}"
             reason = "output_expr_empty"
-        wanted = self.output_expr and "error" in self.output_expr.source and not is_blank(output)
+        wanted = self.output_expr and re.search(READS_ERROR, self.output_expr.source) and not is_blank(output)
         if dig(data, "error") and not wanted:
             response = HttpResponse(stored["status"], {}, utf8(stored["text"]))
             raise status_failure(self.target.name, response, inner_status(data["error"]))
@@ -5575,7 +5660,7 @@ def default_headers(*, with_credentials: bool) -> dict[str, str]:
         raise UsageError('DOMARINN_PROVIDER_HEADERS must be a JSON object of text, such as {"x-team": "search"}')
     secret = {name for name in headers if CREDENTIAL_HEADER.fullmatch(name) or CREDENTIAL_NAME.search(name)}
     for name in secret:
-        CREDENTIALS.add_header(headers[name], f"<{name}>")
+        CREDENTIALS.add(headers[name], name)
     return checked_headers({name: value for name, value in headers.items() if with_credentials or name not in secret})
 
 
@@ -5588,6 +5673,8 @@ def text_or_none(value: Any) -> str | None:
 
 
 class Model(Provider):
+    """A vendor's API: its address, its credential and its prices. Subclasses give the body and read the reply."""
+
     reads_vars = False
     vendor_url: ClassVar[str] = "https://api.openai.com/v1"
     vendor_path: ClassVar[str]
@@ -5645,7 +5732,7 @@ class Model(Provider):
     def _envelope(self, env: EnvReader, secret: str, defaults: dict[str, str]) -> Envelope:
         spec = self.request
         parts = (spec.path or self.vendor_path, spec.query, spec.headers, spec.body)
-        path, query, headers, body = rendered(parts, {}, env, f"the request of {self.target.name}")
+        path, query, headers, body = render_or_fail(parts, {}, env, f"the request of {self.target.name}")
         base, _, base_query = (self.base_url or self.vendor_url).partition("?")
         pairs = urlencode([(name, utf8(printed(query[name]))) for name in sorted(query)], quote_via=quote)
         url = f"{base.rstrip('/')}/{path.lstrip('/')}".rstrip("/")
@@ -5656,7 +5743,9 @@ class Model(Provider):
 
     @cached_property
     def shown_envelope(self) -> Envelope:
-        found = self.hidden._envelope(hidden_env, stand_in(self.variables[0]), default_headers(with_credentials=False))
+        found = self.redacted._envelope(
+            redacted_env, stand_in(self.variables[0]), default_headers(with_credentials=False)
+        )
         return found._replace(url=shown_url(found.url))
 
     @cached_property
@@ -5668,8 +5757,8 @@ class Model(Provider):
         return found
 
     @cached_property
-    def keyed(self) -> Json:
-        return {**super().keyed, "headers": digest(self.shown_envelope.headers)}
+    def key_extras(self) -> Json:
+        return {**super().key_extras, "headers": digest(self.shown_envelope.headers)}
 
     def _body(self, fields: Json, envelope: Envelope) -> Json:
         body = {**self.vendor_params, **self.params, "model": self.model, **fields}
@@ -5680,9 +5769,9 @@ class Model(Provider):
         shown = {
             "method": "POST",
             "url": self.shown_envelope.url,
-            "body": self.hidden._body(fields, self.shown_envelope),
+            "body": self.redacted._body(fields, self.shown_envelope),
         }
-        return Request(kind, self.target, shown, self.keyed, partial(self.send, fields, timeout), parse)
+        return Request(kind, self.target, shown, self.key_extras, partial(self.send, fields, timeout), parse)
 
     def send(self, fields: Json, timeout: float, transport: Transport) -> Sent:
         envelope = self.wire_envelope
@@ -6112,6 +6201,8 @@ def evaluate_on(expression: Template, subject: Subject) -> Any:
 
 
 class Assertion(AssertionSpec):
+    """A plain check. Negation, weight, transform and the empty-answer rule are applied around it, in Verdicts."""
+
     remote: ClassVar[bool] = False  # it makes a call, so it runs after the others
     about_call: ClassVar[bool] = False  # it looks at the call, not at what was said
     reads_vars: ClassVar[bool] = False
@@ -6123,6 +6214,8 @@ class Assertion(AssertionSpec):
     def check(self, source: Source) -> None:
         if self.negate and self.type.startswith("not-"):
             raise Invalid(f"{self.type} with `negate: true` is a double negative (keep one of them)")
+        if self.transform and (self.about_call or self.kind == "tool-call"):
+            raise Invalid(f"{self.kind} does not read the output, so it takes no transform")
         if not self.dynamic:
             self.check_values()
 
@@ -6143,7 +6236,7 @@ class Assertion(AssertionSpec):
 
     def bound(self, ask: Ask, where: str) -> Assertion:
         """This assertion with its values rendered for one case."""
-        ready = self.changed(**rendered(self.dynamic, ask.scope, ask.env, where))
+        ready = self.changed(**render_or_fail(self.dynamic, ask.scope, ask.env, where))
         try:
             ready.check_values()
         except Invalid as invalid:
@@ -6415,7 +6508,7 @@ class Tokens(Budget):
 
     def spent(self, answer: Answer) -> float | None:
         usage, names = answer.reply.usage, USAGE_FIELDS[: 4 if self.count == "billable" else 3]
-        return sum(usage.get(name, 0) for name in names) if usage else None
+        return sum(usage.get(name, 0) for name in names) if usage and not usage.keys().isdisjoint(names[:2]) else None
 
 
 class TextReference(Assertion):
@@ -6743,9 +6836,10 @@ class Similar(Graded, TextReference):
         pending = ledger.caller.scheduler.spawn(ledger.call(model.embed(subject.text, timeout)))
         try:
             reference = (await ledger.call(model.embed(printed(self.value), timeout))).output
-        finally:
-            with contextlib.suppress(Failure):  # what it cost belongs in the ledger, whatever became of the other
+        except Failure:
+            with contextlib.suppress(Failure):  # what the other cost still belongs in the ledger
                 await pending
+            raise
         vector = (await pending).output
         if len(vector) != len(reference):
             raise Failure("grader_failed", f"the embeddings have {len(vector)} and {len(reference)} dimensions")
@@ -6800,8 +6894,8 @@ def as_checked(check: Assertion, subject: Subject) -> Subject:
         output = evaluate_on(check.transform, subject)
     except BrokenOnOutput as error:
         raise BrokenOnOutput(f"transform: {error}") from None
-    if check.negated and is_blank(output):
-        raise BrokenOnOutput("transform: it gives nothing, which is no evidence for a negated check")
+    if (check.negated and is_blank(output)) or (output is None and not isinstance(check, (Equals, IsJson, Jinja))):
+        raise BrokenOnOutput(f"transform: it gives {quoted(output)}, which is no evidence for this check")
     return subject._replace(output=output, text=output if isinstance(output, str) else compact_json(output))
 
 
@@ -6915,6 +7009,11 @@ BLANK_CASE: Json = {
 RAW_ADVICE = "to keep text as it is, tag it !raw, or load its table with data:"
 
 
+def warn_if_outside(templates: Iterable[Template], what: str, suite: Suite) -> None:
+    if any(template.outside for template in templates):
+        suite.warn(f"rendering changed {what}, which came from a file or a generator ({RAW_ADVICE})", "rendered")
+
+
 def render_vars(test: Test, suite: Suite, env: EnvReader) -> Json:
     variables = dict(test.vars)
     for name, value in test.vars.items():
@@ -6925,9 +7024,7 @@ def render_vars(test: Test, suite: Suite, env: EnvReader) -> Json:
         except RenderError as error:
             apart = "vars cannot see one another; " * ("undefined" in str(error))
             raise Failure("render_failed", f'test "{test.id}", var "{name}": {error} ({apart}{RAW_ADVICE})') from None
-        if any(template.outside for template in templates):
-            message = f'rendering changed the var "{name}" of test "{test.id}", which came from a file or a generator'
-            suite.warn(f"{message} ({RAW_ADVICE})", "rendered")
+        warn_if_outside(templates, f'the var "{name}" of test "{test.id}"', suite)
     return variables
 
 
@@ -6935,7 +7032,7 @@ def render_salt(test: Test, scope: Json, suite: Suite, env: EnvReader) -> str:
     if isinstance(test.cache_salt, str):
         return test.cache_salt
     try:
-        return suite.folder.digest(rendered(test.cache_salt, scope, env, f'test "{test.id}", cache_salt'))
+        return suite.folder.digest(render_or_fail(test.cache_salt, scope, env, f'test "{test.id}", cache_salt'))
     except Invalid as invalid:
         raise Failure("render_failed", f'test "{test.id}", cache_salt: {invalid}') from None
 
@@ -6954,6 +7051,8 @@ def prepare(cell: Cell, suite: Suite, env: EnvReader) -> tuple[Ask, list[Asserti
         places = " or ".join(([f'prompt "{cell.prompt.id}"'] if cell.prompt else []) + ["history"] * bool(test.history))
         advice = " (to keep a turn's content as it is, tag it !raw)" * bool(test.history)
         raise Failure("render_failed", f'test "{test.id}", {places}: {error}{advice}') from None
+    if test.history:
+        warn_if_outside(templates_in(test.history), f'the history of test "{test.id}"', suite)
     if prompt and "messages" in prompt:
         opener = next((turn["role"] for turn in prompt["messages"] if turn["role"] != "system"), "user")
         if opener != "user":
@@ -7012,6 +7111,8 @@ def answer_fields(answer: Answer, keep_raw: bool) -> Json:
 
 
 class Evaluator:
+    """Turns a cell into its case: render, ask, fall back if need be, and grade."""
+
     def __init__(self, suite: Suite, caller: Caller, *, fallback: bool = True, keep_raw: bool = True) -> None:
         self.suite, self.caller, self.keep_raw, self.runner = suite, caller, keep_raw, suite.spec.runner
         self.fallback = fallback and not (caller.policy.cache_only or caller.policy.dry_run)
@@ -8587,6 +8688,7 @@ def run_cases(plan: Plan, evaluator: Evaluator, writer: RunWriter) -> str | None
         return "interrupted"
     finally:
         progress.erase()
+    caller.transport.programs.check_in_step()
     return "max_cost" if caller.capped else None
 
 
@@ -10269,10 +10371,7 @@ class Archive:
 
     @contextlib.contextmanager
     def _transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        try:
-            database = self.idle.pop()
-        except IndexError:
-            database = open_database(self.path, SERVER_TABLES, SERVER_FORMAT, durable=True)
+        database = take(self.idle) or open_database(self.path, SERVER_TABLES, SERVER_FORMAT, durable=True)
         try:
             with self.writing if write else contextlib.nullcontext(), database:
                 database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -11019,7 +11118,7 @@ def filled_in(text: str, variables: Json, *, kept: bool = True) -> str:
     if kept and (compiled(Template(source)).env or any(is_env_var(variables.get(name)) for name in needs)):
         raise Invalid("it reads the environment, which only a run may do (read it in the prompt, or with !expr)")
     try:
-        return str(render(Template(source), {**dict.fromkeys(needs, ""), **variables}, hidden_env))
+        return str(render(Template(source), {**dict.fromkeys(needs, ""), **variables}, redacted_env))
     except RenderError as error:
         raise Invalid(f"{error} (rewrite it in Jinja)") from None
 

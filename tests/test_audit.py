@@ -49,7 +49,7 @@ def test_graded_shows_up_a_rubric_that_passes_anything(project, serve):
     script(
         project, tests, providers=[{"id": "m", "type": "openai", "model": "m", "base_url": model.url}], grader=grader
     )
-    assert (project.cli("audit").code, judge.requests) == (0, [])
+    assert (project.cli("audit").code, judge.requests) == (2, [])  # nothing was audited
     result = project.cli("audit", "--graded", "--json")
     assert (result.code, [finding["verdict"] for finding in result.json]) == (1, ["vacuous", "sound", "sound"])
     assert "passes anything" in result.json[1]["note"] and not model.requests

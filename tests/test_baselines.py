@@ -114,3 +114,27 @@ def test_no_provenance_records_nothing_of_the_machine(project):
     result = project.run("--no-provenance", "--no-raw", "--note", "a trial", env=GITHUB)
     assert [result.json[name] for name in ("git", "ci", "origin", "note")] == [None, None, None, "a trial"]
     assert result.cases[0]["raw"] is None and str(project.path) not in result.stdout
+
+
+def test_a_run_of_another_suite_is_no_baseline(project):
+    answering(project, {"a": "bad"}, suite="theirs")
+    project.run("--out", "theirs.json")
+    answering(project, {"a": "bad"}, suite="ours")
+    result = project.cli("run", "--against", "theirs.json", *REGRESSIONS)
+    assert result.code == 2 and "another suite" in result.stderr
+
+
+def test_a_summary_against_another_baseline_is_judged_against_it(project):
+    answering(project, {"a": "good"})
+    project.run("--out", "good.json")
+    answering(project, {"a": "bad"})
+    project.run()
+    assert project.run("--against", "latest", *REGRESSIONS).code == 0
+    assert project.cli("ci-summary", "--against", "good.json").stdout.startswith("### ❌")
+
+
+def test_the_main_of_a_fork_is_not_ours(project):
+    answering(project, {"a": "bad"})
+    event = project.write("event.json", {"pull_request": {"head": {"repo": {"full_name": "fork/shop"}}}})
+    env = {"GITHUB_HEAD_REF": "main", "GITHUB_BASE_REF": "release", "GITHUB_REPOSITORY": "team/shop"}
+    assert project.run(env={**env, "GITHUB_EVENT_PATH": event}).json["git"]["branch"] == "fork:main"

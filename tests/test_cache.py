@@ -206,3 +206,17 @@ def test_the_cache_is_beside_the_suite_unless_moved(project):
     folders = {path.parent.relative_to(project.path).as_posix() for path in project.path.rglob("*.sqlite")}
     assert folders == {"evals/.domarinn/cache", "by-env", "by-flag"}
     assert all((project.path / place / ".domarinn/.gitignore").is_file() for place in (".", "evals"))
+
+
+def test_a_salt_from_a_variable_named_like_a_credential_still_counts(project):
+    for answer in ("good", "bad"):
+        answering(project, {"a": answer}, providers=[{**APP, "cache_salt": "${env:CACHE_KEY}"}])
+        assert project.run(env={"CACHE_KEY": f"build-{answer}-0123456789"}).cases[0]["output"] == answer
+
+
+def test_a_digest_sees_hidden_files(project):
+    answering(project, {"a": "good"}, providers=[{**APP, "cache_salt": "$digest: src/**"}])
+    project.write("src/code.txt", "the same")
+    for settings in ("one", "two"):
+        project.write("src/.settings", settings)
+        assert not project.run().cases[0]["cached"]

@@ -74,3 +74,11 @@ def test_a_layer_must_be_an_existing_map_named_by_file(project):
     assert_says(refusal(project), "domarinn.yaml:4: imports", 'no such file "a.yaml"')
     project.write("a.yaml", "- id: a")
     assert_says(refusal(project), "a.yaml:1:", "expected a map")
+
+
+def test_a_base_that_two_imports_share_counts_once(project):
+    project.write("base.yaml", {"defaults": {"assert": [{"type": "contains", "value": "a"}]}})
+    for name in ("left", "right"):
+        project.write(f"{name}.yaml", {"extends": "file://base.yaml"})
+    project.suite(imports=["file://left.yaml", "file://right.yaml"], tests=[{"vars": {"q": "a"}}])
+    assert len(project.run().cases[0]["asserts"]) == 1

@@ -244,3 +244,38 @@ def test_a_models_other_credentials_are_in_no_file_either(project, serve, place)
     assert result.statuses == {"quoted": "error", "fine": "pass"}
     assert CANARY[:13] in str(stub.requests[0])
     assert leaks(project, result) == {}
+
+
+def service(stub, name, **keys):
+    return {"id": name, "type": "http", "url": stub.url, **keys}
+
+
+def test_tokens_typed_into_the_suite_are_masked_but_keep_their_own_answers(project, serve):
+    stub = serve(lambda request: request.headers["authorization"][7:12])
+    users = [service(stub, name, headers={"Authorization": f"Bearer {name}-test-token"}) for name in ("first", "other")]
+    project.suite(providers=users, tests=asking(["q"]))
+    result = project.run()
+    assert [case["output"] for case in result.cases] == ["first", "other"]
+    assert "test-token" not in result.stdout
+
+
+def test_a_token_that_reaches_a_header_through_a_var_is_masked(project, serve):
+    stub = serve(lambda request: "ok")
+    provider = service(stub, "s", headers={"Authorization": "Bearer {{ jwt }}"})
+    project.suite(providers=[provider], tests=[{"vars": {"q": "q", "jwt": "{{ env.USER_JWT }}"}}])
+    result = project.run(env={"USER_JWT": CANARY})
+    assert stub.requests[0].headers["authorization"] == f"Bearer {CANARY}"
+    assert result.code == 0 and CANARY not in result.stdout
+
+
+def test_the_password_in_a_url_is_masked(project):
+    project.write("app.py", "def answer(request): return 'ok'")
+    provider = {"id": "app", "type": "python", "function": "app.py:answer", "env": {"DB": "${env:DATABASE_URL}"}}
+    project.suite(providers=[provider], tests=asking(["q"]))
+    result = project.run(env={"DATABASE_URL": "postgres://app:hunter2@db/shop"})
+    assert result.code == 0 and "hunter2" not in result.stdout
+
+
+def test_ordinary_words_in_an_inherited_variable_are_left_alone(project):
+    project.suite(tests=asking(["ask customer-support"]))
+    assert project.run(env={"PROJECT_KEY": "customer-support"}).cases[0]["output"] == "ask customer-support"

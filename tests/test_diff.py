@@ -123,3 +123,11 @@ def test_a_run_is_not_compared_with_itself_as_its_branch(project):
         project.run()
     assert "1 regression" in project.cli("ci-summary", "--against", "branch:main").stdout
     assert project.cli("diff", "branch:main", "latest").code == 1
+
+
+@pytest.mark.parametrize(("before", "code"), [(BROKEN, 2), (REFUSAL, 1)])
+def test_a_failure_is_not_excused_by_a_base_that_graded_nothing(project, before, code):
+    for answer in (before, "bad"):
+        answering(project, {"a": answer}, runner={"skip_on_empty_reason": ["refusal"]})
+        project.run()
+    assert project.cli("diff", "latest", "latest").code == code

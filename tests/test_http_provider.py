@@ -156,3 +156,27 @@ def test_a_compressed_reply_is_never_graded_as_garbage(project, serve):
     provider = service(stub, headers={"Accept-Encoding": "gzip, deflate, br"})
     project.suite(providers=[provider], tests=asking(["q"], {"type": "not-contains", "value": "secret"}))
     assert project.run().statuses["q"] in ("fail", "error")
+
+
+def test_the_word_error_in_an_expression_does_not_let_an_error_pass(project, serve):
+    replies = {"q": {"error": {"type": "overloaded_error", "message": "busy"}}}
+    result, _ = answers(project, serve, replies, output_expr="response.json.answer | default('no error text')")
+    assert result.cases[0]["error_class"] == "provider_unavailable"
+
+
+def test_a_number_can_come_from_the_environment(project, serve):
+    stub = serve(lambda request: "ok")
+    project.suite(providers=[service(stub, body={"n": {"$expr": "env.MAX_TOKENS | int"}})], tests=asking(["q"]))
+    assert [project.run(env={"MAX_TOKENS": count}).code for count in (5, 5, 6)] == [0, 0, 0]
+    assert [request.json for request in stub.requests] == [{"n": 5}, {"n": 6}]
+
+
+def test_a_broken_redirect_costs_one_case(project, serve):
+    result, _ = answers(project, serve, {"bad": Reply("", 307, {"location": "http://[bad/x"}), "good": "ok"})
+    assert result.statuses == {"bad": "error", "good": "pass"}
+
+
+def test_a_wait_that_is_too_long_stops_the_other_calls(project, serve):
+    stub = serve(lambda request: Reply({}, 429, {"retry-after": "3600"}))
+    project.suite(providers=[service(stub, body={"q": "{{ q }}"})], tests=asking("abcd"))
+    assert (project.run("-j", 1).code, len(stub.requests)) == (3, 1)

@@ -227,3 +227,18 @@ def test_bad_input_is_a_usage_error(tmp_path, name, content, message):
     done = domarinn(tmp_path, "import", "promptfoo", name)
     assert (done.returncode, done.stdout) == (2, "")
     assert name in done.stderr and message in done.stderr
+
+
+def test_a_table_does_not_gain_the_environment(tmp_path):
+    (tmp_path / "tests.csv").write_text("text,__expected\nhello,{{ env.DATABASE_URL }}\n")
+    _, notes = convert(tmp_path, ECHO + "tests: file://tests.csv\n")
+    assert "reads the environment" in notes[0]
+    assert "hunter2" not in json.dumps(run(tmp_path, {"DATABASE_URL": "hunter2"}))
+
+
+def test_strict_javascript_stays_strict(tmp_path):
+    checks = ["JSON.parse(output).ok === true", "JSON.parse(output).tags.includes('a')"]
+    texts = ['{"ok": true, "tags": ["a"]}', '{"ok": 1, "tags": {"a": 1} }']
+    tests = [{"vars": {"text": t}, "assert": [{"type": "javascript", "value": c}]} for t in texts for c in checks]
+    convert(tmp_path, ECHO + f"tests: {json.dumps(tests)}\n")
+    assert list(statuses(tmp_path).values()) == ["pass", "pass", "fail", "fail"]

@@ -79,12 +79,12 @@ def test_a_matrix_that_is_too_large(project):
     assert_says(refusal(project, "run", **CONFINED), "domarinn.yaml:", "1,000,000,000,000 combinations", "100,000")
 
 
-def test_imports_that_multiply(project):
+def test_imports_do_not_multiply(project):
     for n in range(40):
         project.write(f"{n}.yaml", {"imports": [f"file://{n + 1}.yaml"] * 2})
     project.write("40.yaml", {})
     project.suite(imports=["file://0.yaml"])
-    assert "more than 1,000 files" in refusal(project, **CONFINED)
+    assert project.cli("validate", **CONFINED).code == 0
 
 
 def test_a_template_cannot_produce_more_than_the_limit(project):

@@ -85,3 +85,17 @@ def test_one_checker_grades_every_case(project):
     result = project.run()
     assert result.statuses == {"a": "pass", "b": "fail", "c": "fail"}
     assert len({case["asserts"][0]["reason"] for case in result.cases}) == 1
+
+
+def test_a_line_too_many_is_never_taken_for_the_next_answer(project):
+    source = """
+        import sys, time
+        for line in sys.stdin:
+            print('{"output": "draft"}', flush=True)
+            time.sleep(0.02)
+            print('{"output": "final"}', flush=True)
+    """
+    project.write("twice.py", source)
+    provider = {"id": "app", "type": "exec", "command": ["python3", "twice.py"], "persistent": True}
+    project.suite(providers=[provider], runner={"rate_limit": {"rps": 2}}, tests=asking("ab"))
+    assert project.cli("run").code == 3

@@ -130,12 +130,16 @@ def test_a_damaged_table_gives_whole_rows_or_an_error_that_names_it(tmp_path):
     assert 100 < refused < 490
 
 
+CUT_OFF = object()
+
+
 def first_json_by_trying_every_bracket(text):
     for start in (n for n, char in enumerate(text) if char in "[{"):
         try:
             return json.JSONDecoder().raw_decode(text, start)[0]
-        except ValueError:
-            continue
+        except ValueError as error:
+            if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+                return CUT_OFF
     return None
 
 
@@ -146,4 +150,7 @@ def test_the_json_finder_finds_what_trying_every_bracket_finds():
         body = json.dumps(value, ensure_ascii=seed % 2, indent=rng.choice([None, 1]))
         assert domarinn.find_json(f"See [the notes] or {{this}}:\n```json\n{body}\n``` [2]") == value
         text = random_text(rng) + damaged(rng, body) + random_text(rng)
-        assert domarinn.find_json(text) == first_json_by_trying_every_bracket(text), text
+        if (first := first_json_by_trying_every_bracket(text)) is not CUT_OFF:
+            assert domarinn.find_json(text) == first, text
+    for cut in ('{"error": {"code": 1}, "text": "cut of', '[{"a": 1}, {"a": 2}, ', '{"items": [1, 2]\n'):
+        assert domarinn.find_json(cut) is None

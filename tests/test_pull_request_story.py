@@ -108,3 +108,13 @@ def test_the_summary_of_another_commit_is_not_passed_off_as_this_one(repository,
     outputs.touch()
     assert "✅" not in repository.cli("ci-summary", env={"GITHUB_OUTPUT": outputs}).stdout
     assert "exit_code=0" not in outputs.read_text()
+
+
+def test_uncommitted_edits_on_a_commit_with_no_run_do_not_forgive_themselves(repository):
+    repository.suite(tests=[asks("a", "good")], baseline={"branch": "main"})
+    commit(repository)
+    repository.run()
+    repository.write("notes.txt", "another commit")
+    commit(repository)
+    repository.suite(tests=[asks("a", "bad")], baseline={"branch": "main"})
+    assert [repository.run("--gate", "regressions").code for _ in range(2)] == [1, 1]

@@ -146,3 +146,10 @@ def test_a_run_with_no_opinion_is_green_in_no_report(project):
     assert (result.code, result.stdout) == (2, "")
     assert ElementTree.fromstring(report(project, "xml")).get("errors") == "1"
     assert "✅" not in report(project, "md")
+
+
+def test_a_report_never_replaces_a_file_that_the_suite_reads(project):
+    table = project.write("cases.csv", "q\nhello\n")
+    project.suite(tests=["file://cases.csv"])
+    assert project.cli("run", "--report", "cases.csv").code == 2
+    assert table.read_text() == "q\nhello\n"

@@ -250,3 +250,8 @@ def test_a_run_with_an_odd_field_is_refused_or_can_be_shown(project, tmp_path):
         assert accepted
         for page in ("/", "/suite", "/case"):
             assert server.get(page, suite="odd", key=key, limit=500).status == 200
+
+
+def test_a_run_from_the_future_cannot_become_a_branch(server):
+    answer = server.request("POST", "/api/v1/runs", document("future", started_at="2999-01-01T00:00:00.000Z"))
+    assert answer.status == 400 and "future" in answer.text

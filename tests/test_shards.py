@@ -105,3 +105,15 @@ def test_more_shards_than_tests(project):
     answering(project, {"a": "good", "b": "good"}, providers=[APP])
     assert [shard(project, index).code for index in (1, 2, 3)] == [0, 0, 0]
     assert len(project.cli("merge", *FILES, "--format", "json").cases) == 4
+
+
+def test_merging_twice_does_not_forgive_the_first_merge(parts):
+    shutil.rmtree(parts.path / ".domarinn/runs")
+    flags = ("--against", "latest", "--gate", "regressions")
+    assert [parts.cli("merge", *reversed(FILES), *flags).code for _ in range(2)] == [1, 1]
+
+
+def test_a_resumed_shard_is_still_that_shard(parts):
+    parts.env["DOMARINN_PROVIDER"] = "app"
+    shard(parts, 2)
+    assert parts.run("--resume", "latest").json["filters"]["shard"] == [2, 3]

@@ -5,6 +5,7 @@ import statistics
 
 import pytest
 
+import domarinn
 from scripted import BROKEN, GOOD, REFUSAL, asks, script
 from stubs import openai_reply
 
@@ -95,3 +96,10 @@ def test_a_metric_is_not_flattered_by_cases_in_which_it_was_skipped(project):
     script(project, [asks(name, checks=[GOOD, checker]) for name in ("good", "bad")])
     style = project.run().json["stats"]["columns"][0]["metrics"]["style"]
     assert (style["rated"], style["tests"]) == (1, 1)
+
+
+@pytest.mark.parametrize("counts", [(12, 3), (0, 0), (7, 7), (100, 15), (40, 200), (1000, 500), (60_000, 59_000)])
+def test_mcnemar_holds_for_large_and_lopsided_counts(counts):
+    stats = pytest.importorskip("scipy.stats")
+    exact = stats.binomtest(counts[0], sum(counts)).pvalue if any(counts) else 1
+    assert domarinn.mcnemar(*counts) == pytest.approx(exact, rel=1e-6, abs=0)

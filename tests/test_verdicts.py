@@ -127,3 +127,17 @@ def test_short_circuiting_never_changes_a_verdict(tmp_path):
         cases = run_table(tmp_path / str(short_circuit), rows, runner={"short_circuit": short_circuit})
         assert [case["status"] for case in cases] == wanted
         assert any(result["status"] == "skipped" for case in cases for result in case["asserts"]) == short_circuit
+
+
+def test_what_is_not_there_is_no_evidence(tmp_path):
+    rows = [
+        ('{"a": null}', [{"type": "length", "min": 1, "transform": "output_json.a"}], {}),
+        ('{"a": null}', [{"type": "equals", "value": None, "transform": "output_json.a"}], {}),
+        ("no answer here", [{"type": "not-equals", "value": "B", "transform": "output | regex_search('[A-D]')"}], {}),
+        ("\u200b", [{"type": "not-contains", "value": "x"}], {}),
+        ("Set the environment variable first", [{"type": "jinja", "value": "output_json.ok"}], {}),
+        ({"output": "a", "usage": {"cache_write_tokens": 9000}}, [{"type": "tokens", "max": 1}], {}),
+        ('"123\\n"', [{"type": "is-json", "schema": {"pattern": "^[0-9]+$"}}], {}),
+    ]
+    statuses = [case["status"] for case in run_table(tmp_path, rows)]
+    assert statuses == ["fail", "pass", "fail", "fail", "fail", "error", "fail"]
