@@ -216,12 +216,12 @@ class Invalid(UsageError):
 
     def __str__(self) -> str:
         lines = list(dict.fromkeys(map(str, self.problems)))
-        return "\n".join(lines[:MAX_PROBLEMS] + ["… and more"] * (len(lines) > MAX_PROBLEMS))
+        return "\n".join(lines[:MAX_PROBLEMS] + (["… and more"] if len(lines) > MAX_PROBLEMS else []))
 
     def under(self, step: str | int, place: Place | None) -> list[Problem]:
         head = f"[{step}]" if isinstance(step, int) else step
         return [
-            Problem(message, head + "." * bool(head and path and path[0] != "[") + path, inner or place)
+            Problem(message, head + ("." if head and path and path[0] != "[" else "") + path, inner or place)
             for message, path, inner in self.problems
         ]
 
@@ -1198,7 +1198,7 @@ def csv_rows(path: Path) -> Iterator[Row]:
         if len(cells) != len(header):
             quote_it = f"quote a cell that holds a {DELIMITERS[delimiter]}"
             advice = quote_it if len(cells) > len(header) else "give every row every cell"
-            advice += f"; {TITLE_ADVICE}" * (line <= top + 2)
+            advice += f"; {TITLE_ADVICE}" if line <= top + 2 else ""
             raise Invalid(f"{plural(len(cells), 'cell')}, but the header has {len(header)} ({advice})")
         if cells == typed and len(header) > 1:
             raise Invalid("the header is repeated here (delete this row)")
@@ -2871,7 +2871,7 @@ class Grader(Record):
         for name in ("id", "fallback", "fallback_only"):
             if self.provider and name in self.provider.given():
                 raise Invalid(Problem(f'a grader\'s provider has no "{name}"', "provider", self.provider.place))
-        slots = {"rubric", "output", *["tool_calls"] * self.include_tool_calls}
+        slots = {"rubric", "output", *(["tool_calls"] if self.include_tool_calls else [])}
         if self.template is not None and set(GRADER_SLOT.findall(self.template)) != slots:
             wanted = "{{rubric}} and {{output}}, {{tool_calls}} exactly when include_tool_calls is set"
             raise Invalid(Problem(f"must hold {wanted}, and no other name", "template"))
@@ -3246,7 +3246,7 @@ def split_url(url: str) -> tuple[str, str, str]:
     if problem := url_problem(url):
         raise Failure("provider_request", problem)
     parts = urlsplit(url)
-    target = (parts.path or "/") + "?" * bool(parts.query) + parts.query
+    target = (parts.path or "/") + ("?" if parts.query else "") + parts.query
     return parts.scheme, parts.netloc, quote(utf8(target), safe="%/?:@!$&'()*+,;=[]")
 
 
@@ -4588,7 +4588,7 @@ class ResultsServer:
         request = HttpRequest(method, f"{self.name}/api/v1/{path}", checked_headers(self.headers), body)
         response = self.http.send(request, timeout, MAX_UPLOAD_BYTES)
         if response.status >= 300 and not (response.status == 404 and method == "GET" and path.startswith("cache/")):
-            advice = " (check DOMARINN_TOKEN)" * (response.status in (401, 403))
+            advice = " (check DOMARINN_TOKEN)" if response.status in (401, 403) else ""
             message = f"{self.name} answered HTTP {response.status}{response.via}: {error_text(response)}{advice}"
             raise Failure("server", message, retriable=response.status in PASSING_FAULTS)
         return response
@@ -5994,7 +5994,9 @@ class Anthropic(ChatModel):
         content = turn.get("content", "")
         if not turn.get("tool_calls"):
             return content
-        blocks = [{"type": "text", "text": content}] * bool(content.strip()) if isinstance(content, str) else content
+        blocks = (
+            ([{"type": "text", "text": content}] if content.strip() else []) if isinstance(content, str) else content
+        )
         calls = [tool_call(call["id"], call["name"], call["arguments"]) for call in turn["tool_calls"]]
         return blocks + [{"type": "tool_use", "id": c["id"], "name": c["name"], "input": c["arguments"]} for c in calls]
 
@@ -6154,7 +6156,7 @@ NUMBER = (
 def as_decimal(found: re.Match[str]) -> Decimal:
     from decimal import Decimal
 
-    return Decimal("-" * bool(found[1]) + found[2].replace(",", "") + (found[3] or ""))
+    return Decimal(("-" if found[1] else "") + found[2].replace(",", "") + (found[3] or ""))
 
 
 # ======================================================================================================================
@@ -6256,7 +6258,7 @@ class Assertion(AssertionSpec):
         if holds != self.negated:
             return Outcome(holds, "as expected")
         start = 0 if at < 40 or CREDENTIALS.found_in(text) else at - 30
-        return Outcome(holds, f"{fact} {quoted('…' * bool(start) + text[start:])}")
+        return Outcome(holds, f"{fact} {quoted('…' + text[start:] if start else text)}")
 
 
 def assertion(*kinds: str) -> Callable[[type[R]], type[R]]:
@@ -6717,7 +6719,7 @@ def judge_turns(grader: Grader, rubric: str, subject: Subject, by_tool: bool) ->
     slots = {"rubric": rubric, "output": subject.text, "tool_calls": indented_json(calls) if calls else "[]"}
     if grader.template is None:
         sections = [f"RUBRIC\n{rubric.strip()}", f"ASSISTANT OUTPUT\n{fenced(subject.text)}"]
-        sections += [f"TOOL CALLS\n{slots['tool_calls']}"] * grader.include_tool_calls
+        sections += [f"TOOL CALLS\n{slots['tool_calls']}"] if grader.include_tool_calls else []
         prompt = "\n\n".join([*sections, reminder])
     else:
         prompt = GRADER_SLOT.sub(lambda slot: slots[slot[1]], grader.template)
@@ -7022,7 +7024,7 @@ def render_vars(test: Test, suite: Suite, env: EnvReader) -> Json:
         try:
             variables[name] = render(value, {}, env)
         except RenderError as error:
-            apart = "vars cannot see one another; " * ("undefined" in str(error))
+            apart = "vars cannot see one another; " if "undefined" in str(error) else ""
             raise Failure("render_failed", f'test "{test.id}", var "{name}": {error} ({apart}{RAW_ADVICE})') from None
         warn_if_outside(templates, f'the var "{name}" of test "{test.id}"', suite)
     return variables
@@ -7048,8 +7050,10 @@ def prepare(cell: Cell, suite: Suite, env: EnvReader) -> tuple[Ask, list[Asserti
     try:
         prompt = prompt and {form: render(content, scope, env) for form, content in prompt.items()}
     except RenderError as error:
-        places = " or ".join(([f'prompt "{cell.prompt.id}"'] if cell.prompt else []) + ["history"] * bool(test.history))
-        advice = " (to keep a turn's content as it is, tag it !raw)" * bool(test.history)
+        places = " or ".join(
+            ([f'prompt "{cell.prompt.id}"'] if cell.prompt else []) + (["history"] if test.history else [])
+        )
+        advice = " (to keep a turn's content as it is, tag it !raw)" if test.history else ""
         raise Failure("render_failed", f'test "{test.id}", {places}: {error}{advice}') from None
     if test.history:
         warn_if_outside(templates_in(test.history), f'the history of test "{test.id}"', suite)
@@ -7506,7 +7510,7 @@ def assertion_label(result: Json) -> str:
         quoted(criteria[name], 60) for name in ("name", "value", "values", "function", "command") if name in criteria
     ]
     shown += [f"{name} {criteria[name]}" for name in ("min", "max") if name in criteria]
-    return " ".join(["not-" * bool(criteria.get("negate")) + result["kind"], *shown])
+    return " ".join([("not-" if criteria.get("negate") else "") + result["kind"], *shown])
 
 
 def case_reasons(case: Json) -> list[str]:
@@ -7523,7 +7527,7 @@ def case_reasons(case: Json) -> list[str]:
         reasons.append(f"the score of {case['score']:.3g} is below the threshold of {case['threshold']}")
     for result in case["asserts"] if status in ("fail", "error", "xfail") else ():
         if result["status"] in ("fail", "error"):
-            kind = f"{result.get('error_class', 'error')}: " * (result["status"] == "error")
+            kind = f"{result.get('error_class', 'error')}: " if result["status"] == "error" else ""
             reasons.append(f"{assertion_label(result)}: {kind}{result['reason']}")
     if case["empty_reason"] and not any(case["empty_reason"] in reason for reason in reasons):
         reasons.append(f"no usable text in the answer: {case['empty_reason']}")
@@ -8082,7 +8086,7 @@ def assembled(newest: Json, branch: str, cases: Iterable[tuple[bytes, bool]]) ->
         case = json.loads(line)
         lines.append(line)
         tally.add(case)
-        retired += [case["case_key"]] * is_retired
+        retired += [case["case_key"]] if is_retired else []
     header = {**newest, **tally.fields(newest["filters"]["repeat"]), "retired": retired, "planned": len(lines)}
     return Run.of_lines({**header, "note": f"the branch {branch}, case by case"}, lines)
 
@@ -8210,7 +8214,7 @@ def change_side(case: Json | None) -> Json | None:
     if case is None:
         return None
     text = answer_text(case)
-    output = text[:MAX_COMPARED_CHARS] + "…" * (len(text) > MAX_COMPARED_CHARS)
+    output = text[:MAX_COMPARED_CHARS] + ("…" if len(text) > MAX_COMPARED_CHARS else "")
     return {"status": case["status"], "output": output, "reasons": [clip(line, 400) for line in case_reasons(case)]}
 
 
@@ -9116,9 +9120,13 @@ def run_tables(run: Run) -> list[Table]:
     pairs = [[column_name(pair["head"]), column_name(pair["base"]), *pair_cells(pair)] for pair in stats["pairs"]]
     tables.append(Table("Paired differences", ("provider", "against", *PAIR_HEADER), pairs, 2))
     for part in ("tag", "metric"):
-        groups = [([value, *[name] * several], found) for name, c in columns for value, found in c[f"{part}s"].items()]
+        groups = [
+            ([value, *([name] if several else [])], found)
+            for name, c in columns
+            for value, found in c[f"{part}s"].items()
+        ]
         groups.sort(key=lambda group: group[0][0])
-        tables.append(group_table(f"By {part}", [part, *["provider"] * several], groups))
+        tables.append(group_table(f"By {part}", [part, *(["provider"] if several else [])], groups))
     flaky = [[test, name] for name, column in columns for test in column.get("flaky", ())]
     return [table for table in (*tables, Table("Flaky tests", ("flaky test", "provider"), flaky, 2)) if table.rows]
 
@@ -9141,7 +9149,9 @@ def replay_text(run: Run) -> str | None:
     stamps, end = summary["replayed_between"] or (), run.header["finished_at"] or run.header["started_at"]
     ages = dict.fromkeys(duration(max(seconds_between(stamp, end), 1)) for stamp in reversed(stamps))
     answers = plural(summary["cache_hits"] + summary["cache_misses"], "answer")
-    return f"{summary['cache_hits']:,} of {answers} replayed from the cache" + f", {' to '.join(ages)} old" * bool(ages)
+    return f"{summary['cache_hits']:,} of {answers} replayed from the cache" + (
+        f", {' to '.join(ages)} old" if ages else ""
+    )
 
 
 def cost_text(summary: Json) -> str | None:
@@ -9183,7 +9193,7 @@ def comparison_facts(comparison: Json) -> list[str]:
         noise = "unlikely to be noise" if pair["p_value"] < 0.05 else "this could be noise"
         figures = f"pass rate {difference} over {plural(pair['tests'], 'test')} (95% interval {interval})"
         facts.append(
-            figures + f"; McNemar p {'= ' * p[0].isdigit()}{p}, {noise}" * bool(pair["better"] or pair["worse"])
+            figures + (f"; McNemar p {'= ' * p[0].isdigit()}{p}, {noise}" if pair["better"] or pair["worse"] else "")
         )
     if before is not None and after is not None:
         facts.append(
@@ -9277,7 +9287,7 @@ def aligned(table: Table, view: View, limit: int | None = None) -> list[str]:
         )
         for row in rows
     ]
-    more = [f"… and {len(table.rows) + 1 - len(rows):,} more (-v shows all)"] * (len(rows) <= len(table.rows))
+    more = [f"… and {len(table.rows) + 1 - len(rows):,} more (-v shows all)"] if len(rows) <= len(table.rows) else []
     return [paint(view, "dim", lines[0].rstrip()), *(line.rstrip() for line in lines[1:]), *more]
 
 
@@ -9485,7 +9495,7 @@ def markdown_table(table: Table) -> str:
         line([*(code_span(cell, 60).replace("|", "\\|") for cell in row[: table.names]), *row[table.names :]])
         for row in table.rows[:20]
     ]
-    more = [f"\n… and {len(table.rows) - 20:,} more rows."] * (len(table.rows) > 20)
+    more = [f"\n… and {len(table.rows) - 20:,} more rows."] if len(table.rows) > 20 else []
     return "\n".join([f"#### {table.title}\n", line(table.header), line(rule), *rows, *more])
 
 
@@ -9502,7 +9512,7 @@ def markdown_changes(comparison: Json, view: View) -> Iterator[str]:
             details = [markdown_sentence(change_text(change))]
             details += [code_span(reason, 300) for reason in (change["head"] or {}).get("reasons", ())[:3]]
             diff = marked_diff(change, 500) if kind in DIFF_CHOICES[view.diffs] else ""
-            yield markdown_item(kind, change["cell"], details + [code_span(diff, 500)] * bool(diff))
+            yield markdown_item(kind, change["cell"], details + ([code_span(diff, 500)] if diff else []))
         if len(changes) > limit:
             yield f"- … and {len(changes) - limit:,} more: {kind}"
 
@@ -9512,7 +9522,7 @@ def markdown_failures(run: Run) -> Iterator[str]:
     for case, more in failures:
         details = [code_span(reason, 400) for reason in case_reasons(case)[:3]]
         yield markdown_item(
-            case["status"], case["cell"], details + [f"the same for {plural(more, 'other case')}"] * bool(more)
+            case["status"], case["cell"], details + ([f"the same for {plural(more, 'other case')}"] if more else [])
         )
     if left:
         yield f"- … and {left:,} more"
@@ -10232,7 +10242,7 @@ def page_data(run: Run, view: View) -> Iterator[str]:
         shown = {name: value for name, value in shown.items() if value}
         shown |= {"test": cell["test_id"], "column": position[cell["provider_id"], cell["prompt_id"]]}
         shown |= without_none({"output": case["output"], "score": case["score"]})
-        yield "," * bool(count) + dump_json(shown).replace("<", "\\u003c")
+        yield ("," if count else "") + dump_json(shown).replace("<", "\\u003c")
     yield "]}"
 
 
@@ -10253,8 +10263,8 @@ def write_html(run: Run, out: IO[str], view: View, **page: Any) -> None:
     header, summary, git, tables = run.header, run.summary, run.header["git"] or {}, run_tables(run)
     if run.comparison:
         removed = [[cell_name(change["cell"])] for change in run.comparison["changes"] if change["kind"] == "removed"]
-        tables += comparison_tables(run.comparison) + [Table("Removed cases", ["case"], removed)] * bool(removed)
-    commit = (git.get("commit") or "")[:8] + " (edited)" * bool(git.get("dirty"))
+        tables += comparison_tables(run.comparison) + ([Table("Removed cases", ["case"], removed)] if removed else [])
+    commit = (git.get("commit") or "")[:8] + (" (edited)" if git.get("dirty") else "")
     pieces = (
         page_templates()
         .get_template("report")
@@ -10953,15 +10963,15 @@ class App:
         if not self.access.is_among(token, self.access.readers):
             return visit.page("message", 401, title="Sign in", message="that token is not valid", sign_in=target)
         secure = "https" in (visit.environ.get("wsgi.url_scheme"), visit.header("X_FORWARDED_PROTO"))
-        cookie = (
-            f"{COOKIE}={self.access.session(token)}; Path={visit.home}; HttpOnly; SameSite=Lax" + "; Secure" * secure
+        cookie = f"{COOKIE}={self.access.session(token)}; Path={visit.home}; HttpOnly; SameSite=Lax" + (
+            "; Secure" if secure else ""
         )
         return Response(b"", 303, "text/plain", [("Location", target), ("Set-Cookie", cookie)])
 
     @staticmethod
     def _refusal(visit: Visit, status: int, message: str) -> Response:
         if visit.path.startswith("/api/"):
-            challenge = [("WWW-Authenticate", "Bearer")] * (status == 401)
+            challenge = [("WWW-Authenticate", "Bearer")] if status == 401 else []
             return json_response({"error": message}, status)._replace(headers=challenge)
         here = f"{visit.home}{quote(visit.path[1:])}?{urlencode(visit.query)}".rstrip("?")
         title = "Sign in" if status == 401 else f"Error {status}"
@@ -10994,23 +11004,24 @@ class TimedInput:
         return body
 
 
-def serve(data_dir: str | None, host: str, port: int) -> None:
-    import socket
-    import socketserver
-    from wsgiref import simple_server
+def with_deadlines(app: App, environ: Json, start_response: Callable[..., Any]) -> Iterator[bytes]:
+    """Only the client's time counts against it, not ours."""
+    deadline = environ["domarinn.deadline"]
+    environ["wsgi.input"] = TimedInput(environ["wsgi.input"], deadline)
+    body = b"".join(app(environ, start_response))
+    deadline.at = time.monotonic() + CLIENT_SECONDS + len(body) / SLOWEST_BYTES_PER_SECOND
+    yield from (body[start : start + 65536] for start in range(0, len(body) or 1, 65536))
 
-    if not is_loopback(host) and not Access().readers:
-        raise UsageError(f"--host {host} would let anyone on the network in ({TOKEN_ADVICE})")
-    watchdog = Watchdog()
 
-    class Connection(simple_server.WSGIRequestHandler):
+def connection_class(watchdog: Watchdog) -> Any:
+    from wsgiref.simple_server import WSGIRequestHandler
+
+    class Connection(WSGIRequestHandler):
         timeout = CLIENT_SECONDS
 
         def handle(self) -> None:
-            with (
-                watchdog.watch(CLIENT_SECONDS, partial(cut_off, self.connection)) as self.deadline,
-                contextlib.suppress(OSError),
-            ):
+            abort = partial(cut_off, self.connection)
+            with watchdog.watch(CLIENT_SECONDS, abort) as self.deadline, contextlib.suppress(OSError):
                 super().handle()
 
         def get_environ(self) -> Json:
@@ -11019,7 +11030,15 @@ def serve(data_dir: str | None, host: str, port: int) -> None:
         def log_message(self, format: str, *arguments: Any) -> None:
             say(clip(f"{timestamp()} {self.client_address[0]} {format % arguments}", 300))
 
-    class Listener(socketserver.ThreadingMixIn, simple_server.WSGIServer):
+    return Connection
+
+
+def listen(app: App, host: str, port: int) -> Any:
+    import socket
+    import socketserver
+    from wsgiref.simple_server import WSGIServer, make_server
+
+    class Listener(socketserver.ThreadingMixIn, WSGIServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         daemon_threads, request_queue_size = True, 256
 
@@ -11028,21 +11047,16 @@ def serve(data_dir: str | None, host: str, port: int) -> None:
             self.server_name, self.server_port = host, self.socket.getsockname()[1]
             self.setup_environ()
 
-    app = App(data_dir)
-
-    def timed_app(environ: Json, start_response: Callable[..., Any]) -> Iterator[bytes]:
-        """Only the client's time counts against it, not ours."""
-        deadline = environ["domarinn.deadline"]
-        environ["wsgi.input"] = TimedInput(environ["wsgi.input"], deadline)
-        body = b"".join(app(environ, start_response))
-        deadline.at = time.monotonic() + CLIENT_SECONDS + len(body) / SLOWEST_BYTES_PER_SECOND
-        yield from (body[start : start + 65536] for start in range(0, len(body) or 1, 65536))
-
     try:
-        listener = simple_server.make_server(host, port, timed_app, Listener, Connection)
+        return make_server(host, port, partial(with_deadlines, app), Listener, connection_class(Watchdog()))
     except (OSError, OverflowError) as error:
         raise UsageError(f"cannot listen on {host}:{port}: {error} (choose another --port)") from None
-    with listener, contextlib.suppress(KeyboardInterrupt):
+
+
+def serve(data_dir: str | None, host: str, port: int) -> None:
+    if not is_loopback(host) and not Access().readers:
+        raise UsageError(f"--host {host} would let anyone on the network in ({TOKEN_ADVICE})")
+    with listen(App(data_dir), host, port) as listener, contextlib.suppress(KeyboardInterrupt):
         what = f"storing in {data_dir}" if data_dir else f"showing {shown_path(runs_folder())}"
         say(f"listening on http://{f'[{host}]' if ':' in host else host}:{listener.server_port}/ ({what})")
         listener.serve_forever()
@@ -11718,7 +11732,7 @@ class PromptfooCase:
         for code in (self.options.get("transform") or self.options.get("postprocess"), check.get("transform")):
             output = from_js_value(code, {"output": output, "context.vars": "vars"}) if code else output
         found = {"type": kind, **convert(self, {**check, "type": kind, "output": output})}
-        found["type"] = "not-" * (name != kind) + found["type"]
+        found["type"] = ("not-" if name != kind else "") + found["type"]
         if output != "output" and kind not in ("javascript", "cost", "latency", "finish-reason"):
             found["transform"] = output
         metric = check.get("metric") and filled_in(read_scalar(check["metric"]), self.variables)
@@ -11969,11 +11983,11 @@ class Importer:
                     prompt = {"id": unused_name(str(name), used), **from_promptfoo_prompt(text)}
                     if self.affixes and "template" in prompt:
                         prefix, suffix = (
-                            f"{{{{ prompt_{end} }}}}" * (end in self.affixes) for end in ("prefix", "suffix")
+                            f"{{{{ prompt_{end} }}}}" if end in self.affixes else "" for end in ("prefix", "suffix")
                         )
                         prompt["template"] = prefix + prompt["template"] + suffix
                     Prompt.read(prompt, self.files.source)
-                    lost = ["config"] * bool(dig(entry, "config")) + self.affixes * ("messages" in prompt)
+                    lost = (["config"] if dig(entry, "config") else []) + (self.affixes if "messages" in prompt else [])
                     yield {**prompt, **notes_on(lost, {"config": "set `params` on a provider"})}
             except Invalid as invalid:
                 yield Note(f"the prompt {quoted(raw, 300)} was not converted: {invalid}")
@@ -12092,7 +12106,7 @@ class Importer:
                 tags = [
                     f"{label}:{value}" for label, value in test["metadata"].items() if isinstance(value, (str, int))
                 ]
-                tags += ["unconverted"] * (ALWAYS_FAILS["value"] in leaves([found["shared"], found["assert"]]))
+                tags += ["unconverted"] if ALWAYS_FAILS["value"] in leaves([found["shared"], found["assert"]]) else []
                 yield {"id": unused_name(name, used), "description": description, "tags": tags, **found}
 
     def _shared(self, tests: list[Json]) -> Json:
@@ -12119,7 +12133,7 @@ class Importer:
         suite = {
             "version": 1,
             "description": self.config.get("description"),
-            "providers": self.providers + [self.graders.embedder] * bool(self.graders.embedder),
+            "providers": self.providers + ([self.graders.embedder] if self.graders.embedder else []),
             "prompts": self.prompts,
             "grader": self.graders.grader,
             "runner": {ours: options[theirs] for theirs, ours in RUNNER_KEYS.items() if options.get(theirs)},
@@ -12448,7 +12462,7 @@ def validate_command(args: Arguments) -> int:
     generators = count_generators(suite)
     if not needs.cases and not generators:
         suite.warn("the suite forms no cases, so a run of it exits 2")
-    unrun = f", and {plural(generators, 'generator')} that validate does not run" * bool(generators)
+    unrun = f", and {plural(generators, 'generator')} that validate does not run" if generators else ""
     show([f"{shown_path(suite.path)} is valid: {', '.join(counts)}, {plural(needs.cases, 'case')}{unrun}"])
     return GREEN
 
@@ -12686,8 +12700,10 @@ def audit_lines(findings: Sequence[Json], view: View) -> Iterator[str]:
         listed = [f for f in findings if f["verdict"] == verdict and (f["accepts"] or f["note"] or len(findings) <= 50)]
         limit = None if view.verbose else 50
         for finding in listed[:limit]:
-            accepts = f"accepts {', '.join(finding['accepts']) or 'no decoy'}" * (
-                verdict not in ("error", "not audited")
+            accepts = (
+                f"accepts {', '.join(finding['accepts']) or 'no decoy'}"
+                if verdict not in ("error", "not audited")
+                else ""
             )
             details = clip("; ".join(filter(None, (accepts, finding["note"]))), 400)
             yield f"{paint(view, style, f'{verdict.upper():<11}')} {clip(finding['test_id'])}  {details}"
@@ -12733,7 +12749,9 @@ def import_command(args: Arguments) -> int:
     for note in notes:
         if note.startswith(INVALID_SUITE):
             say(f"warning: {note}")
-    say(f"{plural(len(notes), 'note')} on what could not be converted as it was" + ' (see "# NOTE:")' * bool(notes))
+    say(
+        f"{plural(len(notes), 'note')} on what could not be converted as it was" + (' (see "# NOTE:")' if notes else "")
+    )
     return GREEN
 
 
