@@ -454,7 +454,7 @@ def utf8(text: str) -> bytes:
 
 
 def sha256(text: str) -> str:
-    return hashlib.sha256(utf8(text)).hexdigest()
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
 
 
 # ======================================================================================================================
@@ -711,7 +711,7 @@ def bare_scalar(text: str) -> Any:
         return None
     if text in YAML_WORDS:
         return Bare(YAML_WORDS[text], text)
-    number = YAML_NUMBER.fullmatch(text)
+    number = YAML_NUMBER.fullmatch(text) if text[0] in "0123456789+-." else None
     if number is None:
         return text
     if number.lastgroup in ("whole", "based"):
@@ -761,18 +761,20 @@ class YamlReader:
         # JSON is YAML too, and writes an emoji as a pair of escapes that libyaml refuses.
         self.has_pairs = "\\u" in text and bool(re.search(r"\\u[dD][89a-fA-F]", text))
         parser = PythonYaml if self.has_pairs else getattr(yaml, "CSafeLoader", PythonYaml)
-        self.next: Callable[[], Any] = parser(text).get_event
+        self.parse: Callable[[], Any] = parser(text).get_event
+        self.next = self.next_restored if self.disguised or self.has_pairs else self.parse
         self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.size = self.aliased = self.deepest = 0
 
     def place(self, event: Any) -> Place:
         return (self.file, event.start_mark.line + 1)
 
-    def text(self, event: Any) -> str:
-        text: str = event.value
-        if self.has_pairs:
-            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-        return text.translate(str.maketrans(THEIR_DISGUISE, OLD_LINE_BREAKS)) if self.disguised else text
+    def next_restored(self) -> Any:
+        event = self.parse()
+        if type(event) is yaml.ScalarEvent:
+            paired = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+            event.value = paired.translate(str.maketrans(THEIR_DISGUISE, OLD_LINE_BREAKS)) if self.disguised else paired
+        return event
 
     def refuse(self, event: Any, message: str) -> NoReturn:
         raise Invalid(Problem(message, place=self.place(event)))
@@ -813,7 +815,8 @@ class YamlReader:
     def reach(self, event: Any, depth: int) -> None:
         if depth > MAX_DEPTH:
             self.refuse(event, TOO_DEEP)
-        self.deepest = max(self.deepest, depth)
+        if depth > self.deepest:
+            self.deepest = depth
 
     def node(self, event: Any, depth: int) -> Any:
         tag = event.tag
@@ -822,12 +825,14 @@ class YamlReader:
         if type(event) is yaml.ScalarEvent:
             self.size += 1 + len(event.value) // 64
             typed = (not event.style and tag in (None, "!raw")) or tag in YAML_TYPED
-            value = bare_scalar(self.text(event)) if typed else self.text(event)
+            value = bare_scalar(event.value) if typed else event.value
         else:
             self.size += 1
             self.reach(event, depth + 1)
             value = self.map(event, depth + 1) if type(event) is yaml.MappingStartEvent else self.seq(depth + 1)
-        if tag is not None and tag not in YAML_TAGS:
+        if tag is None:
+            return value
+        if tag not in YAML_TAGS:
             self.refuse(event, f'unknown tag "{tag}" (the tags are !raw, !file and !expr; quote a leading "!")')
         return {YAML_FORMS[tag]: value} if tag in YAML_FORMS else value
 
@@ -860,7 +865,7 @@ class YamlReader:
 
     def key(self, event: Any, depth: int) -> str:
         if type(event) is yaml.ScalarEvent and event.anchor is None:
-            return self.text(event)
+            return str(event.value)
         name = self.value(event, depth)
         if not isinstance(name, (str, Bare)):
             self.refuse(event, 'a key must be text (quote a value that starts with "{{")')
@@ -1336,7 +1341,9 @@ def template_data(value: Any) -> Any:
 
 
 def printed(value: Any) -> str:
-    data = value if isinstance(value, str) else template_data(value)
+    if isinstance(value, str):
+        return value
+    data = template_data(value)
     return data if isinstance(data, str) else spaced_json(data)
 
 
@@ -5954,9 +5961,9 @@ class OpenAI(ChatModel):
         prompt, output = token_count(usage.get("prompt_tokens")), token_count(usage.get("completion_tokens"))
         if prompt is None or output is None:
             return None
-        details = usage.get("prompt_tokens_details")
-        read = token_count(dig(details, "cached_tokens")) or 0
-        written = token_count(dig(details, "cache_write_tokens")) or 0
+        read = written = 0
+        if details := usage.get("prompt_tokens_details"):
+            read, written = (token_count(dig(details, name)) or 0 for name in ("cached_tokens", "cache_write_tokens"))
         # The prompt count includes the cache's, and some servers count thinking only in the total.
         output = max(output, (token_count(usage.get("total_tokens")) or 0) - prompt)
         return read_usage(max(prompt - read - written, 0), output, read, written)
@@ -6183,6 +6190,9 @@ class Outcome(NamedTuple):
     final: bool = False  # negation does not flip it
 
 
+AS_EXPECTED = {holds: Outcome(holds, "as expected") for holds in (True, False)}
+
+
 class BrokenOnOutput(Exception):
     """An expression is sound, but the output is not what it takes. That fails the assertion, negated or not."""
 
@@ -6253,10 +6263,15 @@ class Assertion(AssertionSpec):
                 shown[name] = value.source if type(value) is Template else as_data(value)
         return shown
 
+    @cached_property
+    def settings(self) -> str:
+        """All that it was given, to tell between runs whether it changed."""
+        return CREDENTIALS.dump([self.kind, self.weight, self.metric, self.criteria], canonical_json)
+
     def found(self, holds: bool, fact: str, text: str, at: int = 0) -> Outcome:
         """Quote the text only where the assertion fails."""
         if holds != self.negated:
-            return Outcome(holds, "as expected")
+            return AS_EXPECTED[holds]
         start = 0 if at < 40 or CREDENTIALS.found_in(text) else at - 30
         return Outcome(holds, f"{fact} {quoted('…' + text[start:] if start else text)}")
 
@@ -6337,12 +6352,16 @@ class Edge(OneLiteral):
 
 @assertion("regex")
 class Regex(OneLiteral):
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile(printed(self.value))
+
     def check_values(self) -> None:
         if problem := regex_problem(wanted_text(self.value)):
             raise Invalid(Problem(problem, "value"))
 
     def judge(self, subject: Subject) -> Outcome:
-        match = re.search(printed(self.value), subject.text)
+        match = self.pattern.search(subject.text)
         return self.found(
             bool(match), "found in" if match else "not found in", subject.text, match.start() if match else 0
         )
@@ -7148,20 +7167,20 @@ class Evaluator:
 
     def _inputs(self, ask: Ask, checks: Sequence[Assertion]) -> Json:
         test, provider = ask.cell.test, ask.cell.provider
-        rules: list[Any] = [self.rules, test.threshold, bool(test.expect_fail)]
+        rules = [f"{self.rules} {test.threshold} {bool(test.expect_fail)}"]
         for check in checks:
-            rules += check.kind, check.weight, check.metric, check.criteria
+            rules.append(check.settings)
             if check.reads_vars or check.transform:
                 names = [name for template in templates_in(check.given()) for name in compiled(template).env]
-                rules += ask.vars, [os.environ.get(name) for name in names if not CREDENTIALS.is_credential(name)]
+                rules.append(digest([ask.vars, [os.getenv(n) for n in names if not CREDENTIALS.is_credential(n)]]))
             if isinstance(check, Graded):
-                rules.append(check.context(self.suite))
+                rules.append(digest(check.context(self.suite)))
         return {
             "vars": ask.vars,
             "prompt": ask.prompt,
             "prompt_digest": digest([ask.prompt, self.tools, ask.vars if provider.reads_vars else None]),
             "provider_digest": self._provider_digest(provider, ask),
-            "assert_digest": digest(rules),
+            "assert_digest": sha256("\n".join(rules))[:16],
         }
 
     def _kept(self, case: Json, ask: Ask) -> Json | None:
