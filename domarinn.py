@@ -850,7 +850,9 @@ class YamlReader:
             if name == "<<" and not getattr(event, "style", None):
                 merged += [(event, part) for part in (value if isinstance(value, list) else [value])]
             elif value is None and start.flow_style:
-                self.refuse(event, f"{quoted(name)} has no value (inside braces, quote a value that holds a comma)")
+                self.refuse(
+                    event, f'{quoted(name)} has no value (quote a value that holds a comma, or starts with "{{{{")'
+                )
             elif name in found:
                 self.refuse(event, f'the key "{name}" is repeated (first at {place_text(found.places[name])})')
             else:
@@ -2298,6 +2300,11 @@ def key(shape: Shape, doc: str, default: Any = None) -> Any:
     return Key(shape, doc, default)
 
 
+KEY_ADVICE = {
+    **dict.fromkeys(("temperature", "max_tokens", "top_p"), " (a model's settings go under its `params`)"),
+    **dict.fromkeys(("defaultTest", "evaluateOptions"), " (to convert a promptfoo config, run `import promptfoo`)"),
+    "repeat": " (pass --repeat)",
+}
 R = TypeVar("R", bound="Record")
 
 
@@ -2344,7 +2351,8 @@ class Record:
         for name, value in data.items():
             found = cls.KEYS.get(name)
             if found is None:
-                problems.append(Problem(f'unknown key "{name}"{suggestion(name, cls.KEYS)}', "", place_of(data, name)))
+                advice = KEY_ADVICE.get(name) or suggestion(name, cls.KEYS)
+                problems.append(Problem(f'unknown key "{name}"{advice}', "", place_of(data, name)))
             elif found.default is REQUIRED or unbare(value) is not None:
                 try:
                     values[found.attribute] = found.shape.read(value, source)
@@ -2809,7 +2817,7 @@ PLAIN_ASSERTIONS: dict[tuple[Any, ...], AssertionSpec] = {}
 def read_assertion(value: Any, source: Source) -> AssertionSpec:
     """Rows of a table tend to repeat their assertions, so a plain type and text is read once, and shared."""
     kind, text = (value.get("type"), value.get("value")) if isinstance(value, dict) and len(value) == 2 else (0, 0)
-    plain_pair = type(kind) is type(text) is str and "{" not in str(text) and kind != "jinja"
+    plain_pair = type(kind) is type(text) is str and not re.search(r"\{|^file:", str(text)) and kind != "jinja"
     found = PLAIN_ASSERTIONS.get((kind, text)) if plain_pair else None
     if found is None:
         found = ANY_ASSERTION.read(value, source)
@@ -3877,7 +3885,7 @@ class TestLoader:
         self.tests = Spool()
         self.places: dict[str, Place | None] = {}
         self.inline = itertools.count()
-        self.answering = suite.answering.values()
+        self.answering, self.tools = suite.answering.values(), {tool.name for tool in suite.spec.tools}
 
     def load(self) -> Spool:
         entries, source = self.suite.spec.tests, self.suite.source
@@ -4009,6 +4017,10 @@ class TestLoader:
 
     def _check_asserts(self, step: str, asserts: Sequence[AssertionSpec], place: Place | None) -> None:
         for assertion in asserts:
+            if self.tools and (tool := getattr(assertion, "name", None)) and tool not in self.tools:
+                self.suite.warn(
+                    f'{assertion.type} names "{tool}", which is not in `tools`{suggestion(tool, self.tools)}'
+                )
             if assertion.needs is None or not self.suite.providers:
                 continue
             if assertion.needs == "embeddings" and not self.suite.embeddings:
@@ -4030,10 +4042,7 @@ class TestLoader:
             raise UsageError(f"{place_text(test.place)}: the suite has more than the limit of {MAX_TESTS:,} tests")
         for assertion in test.asserts:
             for name in assertion.unrendered_names():
-                if name in test.vars or name in ("vars", "env"):
-                    advice = f"write `!expr {name}` to take it from the vars, or tag it !raw to look for the braces"
-                    message = f'the value of {assertion.type} is literal, so "{{{{ {name} }}}}" is not rendered'
-                    raise Invalid(Problem(f"{message} ({advice})", "assert", assertion.place))
+                self._check_unrendered(name, assertion, test)
         for name in self.suite.credential_vars.intersection(test.vars):
             for variable in ENV_USE.findall(" ".join(template.source for template in templates_in(test.vars[name]))):
                 CREDENTIALS.declare(variable)
@@ -4041,6 +4050,15 @@ class TestLoader:
             self.suite.warn(f'no provider may run the test "{test.id}", so it forms no case', "no provider")
         self.places[test.id] = test.place
         self.tests.append(test)
+
+    def _check_unrendered(self, name: str, assertion: AssertionSpec, test: Test) -> None:
+        meant = next((known for known in (*test.vars, "vars", "env") if known.lower() == name.lower()), None)
+        advice = f"write `!expr {meant or name}` to take it from the vars, or tag it !raw to look for the braces"
+        message = f'the value of {assertion.type} is literal, so "{{{{ {name} }}}}" is not rendered ({advice})'
+        if meant:
+            raise Invalid(Problem(message, "assert", assertion.place))
+        if name.isidentifier():
+            self.suite.warn(str(Problem(message, "assert", assertion.place or test.place)), f"unrendered {name}")
 
 
 def grader_of(assertion: AssertionSpec, suite: Suite) -> Grader:
@@ -5788,7 +5806,12 @@ class Model(Provider):
         if response.status == 400 and dig(data, "error", "code") == "content_filter" and self.type == "openai":
             return Sent({"choices": [{"message": {}, "finish_reason": "content_filter"}]}, latency)  # Azure's way
         if response.status >= 300:
-            raise status_failure(self.target.name, response, response.status)
+            failure = status_failure(self.target.name, response, response.status)
+            if response.status == 404:
+                failure.message += (
+                    f" (check the model and base_url; this was POST {clip(self.shown_envelope.url, 200)})"
+                )
+            raise failure
         error = dig(data, "error") or dig(data, 0, "error") or dig(data, "choices", 0, "error")
         if error or dig(data, "object") == "error" or dig(data, "choices", 0, "finish_reason") == "error":
             raise status_failure(self.target.name, response, inner_status(error or data))
@@ -6284,9 +6307,15 @@ class Suspect(str):
     """A literal that holds `{{ name`, which is a mistake if the test has a var of that name."""
 
 
+def not_a_file(value: Any, source: Source) -> Any:
+    if is_file_reference(value) and os.path.isfile(source.folder.root / value.removeprefix(FILE_PREFIX)):
+        raise Invalid("this would be the text file://… itself (for the file's content use !file; for that text, !raw)")
+    return value
+
+
 def read_literal_text(value: Any, source: Source) -> Any:
     if type(value) is str and "{{" not in value:
-        return value
+        return not_a_file(value, source)
     raw = False
     if is_form(value, "$expr"):
         return read_value(value, source)
@@ -6294,6 +6323,8 @@ def read_literal_text(value: Any, source: Source) -> Any:
         value, raw = form_argument(value, "$raw"), True
     elif is_form(value, "$file"):
         value, raw = file_form({"parse": False, **value}, source)
+        if isinstance(value, str) and value.endswith("\n") and value.count("\n") == 1:
+            source.warn(f"the value {quoted(value)} ends in its file's newline, which an answer must have too")
     text = read_scalar(value)
     return Suspect(text) if "{{" in text and not raw else text
 
@@ -6394,7 +6425,7 @@ def EXPECTED(value: Any, source: Source) -> Any:
     """007 is no JSON number, so whoever typed it means that text."""
     if isinstance(value, Bare) and is_number(value.value) and json_or_none(value.text) is None:
         return value.text
-    return read_value(value, source)
+    return read_value(not_a_file(value, source), source)
 
 
 @assertion("equals")
@@ -6472,7 +6503,7 @@ class CalledTool(Assertion):
     def _mismatch(self, arguments: Any) -> str | None:
         for name, value in self.args.items():
             if not (isinstance(arguments, dict) and name in arguments and json_equal(arguments[name], value)):
-                return f"called with {quoted(arguments)}, where {name} is not {quoted(value)}"
+                return f"called with {quoted(arguments)}, but {name} should be {quoted(value)}"
         return schema_mismatch(self.schema, arguments)
 
     def judge(self, subject: Subject) -> Outcome:
@@ -6532,8 +6563,11 @@ class Tokens(Budget):
         return sum(usage.get(name, 0) for name in names) if usage and not usage.keys().isdisjoint(names[:2]) else None
 
 
+REFERENCE = shape(ANY_TEXT)(lambda value, source: read_templated_text(not_a_file(value, source), source))
+
+
 class TextReference(Assertion):
-    value: Any = key(TEMPLATED_TEXT, "the reference, as a template", REQUIRED)
+    value: Any = key(REFERENCE, "the reference, as a template", REQUIRED)
 
     def check_values(self) -> None:
         wanted_text(wanted_text(self.value).strip())
@@ -7548,7 +7582,8 @@ def case_reasons(case: Json) -> list[str]:
         if result["status"] in ("fail", "error"):
             kind = f"{result.get('error_class', 'error')}: " if result["status"] == "error" else ""
             reasons.append(f"{assertion_label(result)}: {kind}{result['reason']}")
-    if case["empty_reason"] and not any(case["empty_reason"] in reason for reason in reasons):
+    about_tools = case["empty_reason"] == "tool_use_only" and any(line.startswith("tool-call") for line in reasons)
+    if case["empty_reason"] and not about_tools and not any(case["empty_reason"] in reason for reason in reasons):
         reasons.append(f"no usable text in the answer: {case['empty_reason']}")
     if case["answered_by_provider_id"]:
         reasons.append(f"answered by the fallback {case['answered_by_provider_id']}")
@@ -7968,7 +8003,7 @@ def load_run(reference: str | os.PathLike[str] = "latest") -> Run:
     found = [folder for folder in run_folders() if name and folder.name.startswith(name)]
     if len(found) != 1:
         count = f"{len(found)} runs start with" if found else "no stored run or result file is named"
-        raise UsageError(f'{count} "{name}" (see `domarinn runs`)')
+        raise UsageError(f'{count} "{name}" (see `domarinn runs`; as a baseline, a branch is branch:NAME)')
     return open_run(found[0])
 
 
@@ -8098,26 +8133,30 @@ def can_be_baseline(header: Json) -> bool:
     return bool(header["complete"]) and not header["filters"]["shard"]
 
 
-def assembled(newest: Json, branch: str, cases: Iterable[tuple[bytes, bool]]) -> Run:
-    """A branch as one run. A case is retired if a later run of the whole suite no longer had it."""
-    lines, retired, tally = [], [], Tally()
-    for line, is_retired in cases:
+def assembled(newest: Json, branch: str, cases: Iterable[tuple[bytes, str, bool]]) -> Run:
+    """A branch as one run, from each case's line, the age of its run, and whether it is retired; newest first.
+
+    A case is retired if a later run of the whole suite no longer had it. All of a test's repeats come from one run.
+    """
+    lines, retired, tally, ages = [], [], Tally(), dict[tuple[Any, ...], str]()
+    for line, age, is_retired in cases:
         case = json.loads(line)
-        lines.append(line)
-        tally.add(case)
-        retired += [case["case_key"]] if is_retired else []
+        if ages.setdefault(tuple(map(case["cell"].get, ("provider_id", "prompt_id", "test_id"))), age) == age:
+            lines.append(line)
+            tally.add(case)
+            retired += [case["case_key"]] if is_retired else []
     header = {**newest, **tally.fields(newest["filters"]["repeat"]), "retired": retired, "planned": len(lines)}
     return Run.of_lines({**header, "note": f"the branch {branch}, case by case"}, lines)
 
 
-def branch_cases(runs: Iterable[Run]) -> Iterator[tuple[bytes, bool]]:
+def branch_cases(runs: Iterable[Run]) -> Iterator[tuple[bytes, str, bool]]:
     """Each case from the last run that had it, given the runs newest first."""
     seen, retired = set[bytes](), False
     for run in runs:
         for head, _ in run.heads():
             if head[3] not in seen:
                 seen.add(head[3])
-                yield head.string, retired
+                yield head.string, run_age(run.header), retired
         retired = retired or not is_narrowed(run.header["filters"])
 
 
@@ -8184,7 +8223,11 @@ def find_baseline(reference: str, identity: Json, server_url: str | None) -> Run
         if (found.header["project"], found.header["suite"]) != (identity["project"], identity["suite"]):
             raise UsageError(f"the run {found.run_id} is of another suite, so it is no baseline for this one")
     if found is None or (reference.startswith("server:") and found.run_id == identity.get("run_id")):
-        say(f"note: no earlier run to compare with ({reference}), so there is no baseline")
+        branches = (
+            {branch_of(header) or "" for _, header in suite_history(identity)} if reference[:7] == "branch:" else set()
+        )
+        others = suggestion(reference[7:], branches - {"", reference[7:]})
+        say(f"note: no earlier run to compare with ({reference}), so there is no baseline{others}")
         return None
     found.offsets()  # damage is found now, before a run is paid for
     return found
@@ -8301,7 +8344,8 @@ def compare(base: Run, head: Run) -> Json:
         # A case that the flags left out, or that was dropped from the branch long ago, was not removed just now.
         retired = offsets if is_narrowed(head.header["filters"]) else set(base.header.get("retired", ()))
         for offset in (offset for name, offset in offsets.items() if name not in retired):
-            comparer.add(base.record_at(file, offset), None)
+            if (case := base.record_at(file, offset))["cell"]["repeat"] < head.header["filters"]["repeat"]:
+                comparer.add(case, None)
     return comparer.result(base)
 
 
@@ -9255,9 +9299,7 @@ def marked_diff(change: Json, width: int) -> str:
 def leading_failures(run: Run, limit: int) -> tuple[list[tuple[Json, int]], int]:
     """Some red cases, each with how many more had the very same error; and how many that leaves out."""
     listed = {
-        change["case_key"]
-        for change in (run.comparison or {}).get("changes", ())[:limit]
-        if change["kind"] == "regression"
+        change["case_key"] for change in (run.comparison or {}).get("changes", ()) if change["kind"] == "regression"
     }
     left = sum(run.summary[STATUS_COUNTS[status]] for status in RED_STATUSES) - len(listed)
     shown: dict[Any, list[Any]] = {}
@@ -10504,16 +10546,16 @@ class Archive:
     def branch(self, name: SuiteName, branch: str) -> Run | None:
         rows = self._rows(
             "SELECT line, age < whole_age, age, heads.run FROM heads JOIN branches USING (project, suite, branch) "
-            'JOIN cases ON id = "case" WHERE project = ? AND suite = ? AND branch = ? ORDER BY id',
+            'JOIN cases ON id = "case" WHERE project = ? AND suite = ? AND branch = ? ORDER BY age DESC, id',
             *name,
             branch,
         )
         if not rows:
             return None
-        _, _, age, newest = max(rows, key=operator.itemgetter(2))
+        _, _, age, newest = rows[0]
         rows = [row for row in rows if row[2][0] == age[0]]  # all clean, or else all dirty
         header = json.loads(self._rows("SELECT header FROM documents WHERE run = ?", newest)[0][0])
-        return assembled(header, branch, ((line, bool(retired)) for line, retired, *_ in rows))
+        return assembled(header, branch, ((line, age, bool(retired)) for line, retired, age, _ in rows))
 
     def pin(self, name: SuiteName) -> Json | None:
         rows = self._rows("SELECT run_id, branch FROM pins WHERE project = ? AND suite = ?", *name)
@@ -12608,6 +12650,9 @@ def open_cache(args: Arguments, *, create: bool = False) -> Cache:
     path = Path(args.path)
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder (name the suite whose cache this is)")
+    named = args.cache_dir or os.environ.get("DOMARINN_CACHE_DIR") or path.is_file()
+    if create and not named and not any(path.glob("*.y*ml")):
+        raise UsageError(f"{path} holds no suite, so no run would use a cache there (name the suite, or --cache-dir)")
     return Cache(cache_folder(path if path.is_dir() else path.parent, args.cache_dir), create=create)
 
 
@@ -12684,12 +12729,13 @@ def cache_export_command(args: Arguments, cache: Cache) -> None:
     keys, problems, path = cache.keys(), list[str](), Path(args.file)
     if path.is_dir() or (path.is_file() and not next(read_lines(path), '{"format":').startswith('{"format":')):
         raise UsageError(f"{path} is not a cache export, so it is not replaced (write `cache export FILE [PATH]`)")
-    if args.run:
-        keys, problems = keys_for_replay(load_run(args.run), cache)
-    elif not keys:
+    found = load_run(args.run) if args.run else None
+    if not keys and (found is None or (not cache.path.exists() and not found.header["cache_bypassed"])):
         raise UsageError(
             f"the cache {shown_path(cache.path)} is empty, so nothing was written (name the suite's folder)"
         )
+    if found is not None:
+        keys, problems = keys_for_replay(found, cache)
     if keys or not problems:  # a good recording is not replaced by an empty one
         with replacing(path) as file:
             file.writelines(f"{entry.line()}\n" for entry in map(cache.get, keys) if entry)
@@ -12699,7 +12745,7 @@ def cache_export_command(args: Arguments, cache: Cache) -> None:
 
 def cache_import_command(args: Arguments, cache: Cache) -> None:
     count, new = cache.import_file(Path(args.file))
-    say(f"imported {plural(count, 'entry', 'entries')}, {new:,} of them new or changed")
+    say(f"imported {plural(count, 'entry', 'entries')}, {new:,} of them new or changed, into {shown_path(cache.path)}")
 
 
 def with_cache(action: Callable[[Arguments, Cache], None]) -> Callable[[Arguments], int]:
@@ -12714,16 +12760,16 @@ def with_cache(action: Callable[[Arguments, Cache], None]) -> Callable[[Argument
 AUDIT_STYLES = {"vacuous": "fail", "error": "error", "weak": "skip", "not audited": "dim", "sound": "pass"}
 
 
+def accepted_text(decoys: Sequence[str]) -> str:
+    return f"accepts the decoys {', '.join(map(quoted, decoys))}" if decoys else "accepts no decoy"
+
+
 def audit_lines(findings: Sequence[Json], view: View) -> Iterator[str]:
     for verdict, style in AUDIT_STYLES.items():
         listed = [f for f in findings if f["verdict"] == verdict and (f["accepts"] or f["note"] or len(findings) <= 50)]
         limit = None if view.verbose else 50
         for finding in listed[:limit]:
-            accepts = (
-                f"accepts {', '.join(finding['accepts']) or 'no decoy'}"
-                if verdict not in ("error", "not audited")
-                else ""
-            )
+            accepts = accepted_text(finding["accepts"]) if verdict not in ("error", "not audited") else ""
             details = clip("; ".join(filter(None, (accepts, finding["note"]))), 400)
             yield f"{paint(view, style, f'{verdict.upper():<11}')} {clip(finding['test_id'])}  {details}"
         if listed[limit:] and limit:

@@ -138,3 +138,15 @@ def test_the_main_of_a_fork_is_not_ours(project):
     event = project.write("event.json", {"pull_request": {"head": {"repo": {"full_name": "fork/shop"}}}})
     env = {"GITHUB_HEAD_REF": "main", "GITHUB_BASE_REF": "release", "GITHUB_REPOSITORY": "team/shop"}
     assert project.run(env={**env, "GITHUB_EVENT_PATH": event}).json["git"]["branch"] == "fork:main"
+
+
+def test_a_branch_does_not_keep_the_extra_repeats_of_an_older_run(project):
+    project.env["DOMARINN_BRANCH"] = "main"
+    answering(project, {"a": "good"})
+    project.run("--repeat", 3)
+    answering(project, {"a": "bad"})
+    project.run()
+    counts = project.run("--repeat", 3, "--against", "branch:main").json["comparison"]["counts"]
+    assert (counts["regression"], counts["added"], counts["unchanged"]) == (0, 2, 1)
+    assert project.run("--against", "latest").json["comparison"]["counts"]["removed"] == 0
+    assert 'did you mean "main"' in project.run("--against", "branch:mian").stderr

@@ -90,3 +90,10 @@ def test_export_does_not_overwrite_the_suite(warm):
     before = (warm.path / "domarinn.yaml").read_bytes()
     assert warm.cli("cache", "export", "domarinn.yaml").code == 2
     assert (warm.path / "domarinn.yaml").read_bytes() == before
+
+
+def test_import_refuses_a_folder_that_no_run_would_look_in(project):
+    project.write("answers.jsonl", "")
+    result = project.cli("cache", "import", "answers.jsonl")
+    assert result.code == 2 and "holds no suite" in result.stderr
+    assert not (project.path / ".domarinn").exists()
