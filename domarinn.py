@@ -2439,6 +2439,10 @@ def is_file_reference(value: Any) -> bool:
     return isinstance(value, str) and value.startswith(FILE_PREFIX)
 
 
+def names_a_file(value: Any, source: Source) -> bool:
+    return is_file_reference(value) and os.path.isfile(source.folder.root / value.removeprefix(FILE_PREFIX))
+
+
 def is_form(value: Any, *forms: str) -> bool:
     return isinstance(value, dict) and any(map(value.__contains__, forms or YAML_FORMS.values()))
 
@@ -4010,7 +4014,7 @@ class TestLoader:
                 raise Invalid(Problem(f'unknown provider "{name}"{suggestion(name, self.suite.providers)}', step))
         self._check_asserts("", spec.assert_, spec.place)
         for name, value in spec.vars.items():
-            if is_file_reference(value) and os.path.isfile(self.suite.folder.root / value.removeprefix(FILE_PREFIX)):
+            if names_a_file(value, self.suite.source):
                 self.suite.warn(
                     f'the var "{name}" is the text {quoted(value)} (for the content, use !file)', "file var"
                 )
@@ -5029,8 +5033,11 @@ class Caller:
         if entry.script != request.script:
             advice = 'change its cache_salt, or write cache_salt: "$digest: FILE"'
             self.warn(f"the script of {request.target.name} was edited after its answers were cached ({advice})")
-        if request.kind == "provider" and not (
-            request.target.model or self.policy.cache_only or 'salt":' in entry.request
+        is_service = not (request.target.model or request.target.is_program)
+        if (
+            is_service
+            and not self.policy.cache_only
+            and {"salt", "test_salt"}.isdisjoint(json_or_none(entry.request) or ())
         ):
             advice = "when the service changes, set or change its cache_salt, or pass --no-cache"
             self.warn(f"{request.target.name} is answered from the cache, which cannot see it change ({advice})")
@@ -5140,7 +5147,7 @@ class Caller:
     async def _back_off(self, lane: Lane, failure: Failure) -> None:
         """Wait before the next attempt, or raise if there is to be none."""
         retries = self.runner.retries
-        if failure.kind == "provider_timeout" and re.search(r"timed out after [\d.]+ \w+$", failure.message):
+        if failure.kind == "provider_timeout" and failure.details is None:  # our own deadline, not a server's 408
             failure.message += " (raise timeout_ms if it needs longer)"
         if failure.halts:
             lane.halted = lane.halted or failure
@@ -5149,7 +5156,8 @@ class Caller:
         wait = min(retries.initial_ms * 2 ** (failure.attempts - 1), retries.max_ms) / 1000
         if failure.retry_after and failure.retry_after * 1000 > retries.retry_after_max_ms:
             failure.message += f" (it asks for a wait of {duration(failure.retry_after)}, past retry_after_max_ms)"
-            lane.halted = failure if failure.kind == "provider_rate_limit" else None
+            if failure.kind == "provider_rate_limit":
+                lane.halted = lane.halted or failure
             raise failure
         wait = failure.retry_after or wait * (random.uniform(0.75, 1) if retries.jitter else 1)
         if failure.kind == "provider_rate_limit":
@@ -5303,6 +5311,9 @@ class Echo(Provider):
 class Program(Record):
     """What providers and checkers share when they run a program."""
 
+    cache_salt: str | None
+    env: Json = {}
+
     def launch(self, name: str, folder: Folder, env: Json) -> Launch:
         raise NotImplementedError
 
@@ -5378,15 +5389,40 @@ def checked_program_reply(kind: str, reply: Any) -> Any:
     return reply
 
 
-def program_sender(launch: Callable[[], Launch], request: Json, timeout: float) -> Callable[[Transport], Sent]:
-    def decode(text: str) -> Any:
-        try:
-            reply = parse_json(text)
-        except ValueError as error:
-            raise ValueError(f"{error} (print one JSON document, and send logs to stderr)") from None
-        return checked_program_reply(request["domarinn"]["kind"], reply)
+def decode_program_reply(kind: str, text: str) -> Any:
+    try:
+        reply = parse_json(text)
+    except ValueError as error:
+        raise ValueError(f"{error} (print one JSON document, and send logs to stderr)") from None
+    return checked_program_reply(kind, reply)
 
-    return lambda transport: transport.programs.call(launch(), request, timeout, decode)
+
+def program_request(
+    program: Program, target: Target, ask: Ask, fields: Json, timeout: float, parse: Callable[[Json], Reply]
+) -> Request:
+    """The call of a provider or a checker that is a program. The test's names are sent, but not keyed."""
+    kind, folder = fields["domarinn"]["kind"], ask.suite.folder
+
+    def send(transport: Transport) -> Sent:
+        env = render_or_fail(program.env, {}, live_env, f"the env of {target.name}")
+        launch = program.launch(target.name, folder, {name: printed(env[name]) for name in env})
+        request = {**fields, "test": ask.test_names()}
+        return transport.programs.call(launch, request, timeout, partial(decode_program_reply, kind))
+
+    def parse_unless_error(stored: Json) -> Reply:
+        raise_program_error(target.name, checked_program_reply(kind, stored))
+        return parse(stored)
+
+    return Request(
+        "checker" if kind == "assert" else "provider",
+        target,
+        {**program.identity(), "input": fields},
+        without_none({"salt": program.cache_salt, "env": digest(as_data(program.env)) if program.env else None}),
+        send,
+        parse_unless_error,
+        cacheable=bool(program.cache_salt or "test_salt" in ask.sample),  # we cannot see a program change
+        script=program.script(folder),
+    )
 
 
 def raise_program_error(name: str, reply: Json) -> None:
@@ -5427,25 +5463,13 @@ class ProgramProvider(Program, Provider):
         return {}
 
     def request_for(self, ask: Ask) -> Request:
-        def launch() -> Launch:
-            env = render_or_fail(self.env, {}, live_env, f"the env of {self.target.name}")
-            return self.launch(self.target.name, ask.suite.folder, {name: printed(env[name]) for name in env})
-
         fields = protocol("provider", prompt=ask.prompt, vars=ask.vars, params={}, tools=ask.suite.tools or None)
-        fields |= self.extra_fields()
-        return Request(
-            "provider",
-            self.target,
-            {**self.identity(), "input": {**fields, **self.redacted.extra_fields()}},
-            {**self.key_extras, "env": digest(as_data(self.env))} if self.env else self.key_extras,
-            program_sender(launch, {**fields, "test": ask.test_names()}, self.timeout(ask.suite)),
-            self.parse,
-            cacheable=bool(self.cache_salt or "test_salt" in ask.sample),  # we cannot see a program change
-            script=self.script(ask.suite.folder),
-        )
+        timeout = self.timeout(ask.suite)
+        request = program_request(self, self.target, ask, fields | self.extra_fields(), timeout, self.parse)
+        shown = {**request.shown, "input": fields | self.redacted.extra_fields()}
+        return request._replace(shown=shown, keyed=request.keyed | self.key_extras)
 
     def parse(self, stored: Json) -> Reply:
-        raise_program_error(self.target.name, checked_program_reply("provider", stored))
         field, usage = stored.get, stored.get("usage") or {}
         calls = [tool_call(call.get("id"), call["name"], call.get("arguments")) for call in field("tool_calls") or ()]
         output = "" if field("output") is None else stored["output"]
@@ -5750,8 +5774,11 @@ class Model(Provider):
         if headers and not secret:
             advice = "export it; for a server that needs no key, set request: {auth: none}"
             yield f"the environment variable {' or '.join(self.variables)} is not set ({advice})"
-        official = urlsplit(self.base_url or self.vendor_url).hostname == "api.anthropic.com"
-        if official and secret.startswith("sk-ant-oat") and "x-api-key" in headers:
+        yield from self.auth_mistakes()
+
+    def auth_mistakes(self) -> Iterator[str]:
+        secret, host = self._secret(), urlsplit(self.base_url or self.vendor_url).hostname
+        if host == "api.anthropic.com" and secret.startswith("sk-ant-oat") and "x-api-key" in self._key_headers(secret):
             yield "Anthropic refuses an OAuth token as x-api-key (set request: {auth: bearer})"
 
     def _envelope(self, env: EnvReader, secret: str, defaults: dict[str, str]) -> Envelope:
@@ -6238,7 +6265,6 @@ def evaluate_on(expression: Template, subject: Subject) -> Any:
 class Assertion(AssertionSpec):
     """A plain check. Negation, weight, transform and the empty-answer rule are applied around it, in Verdicts."""
 
-    remote: ClassVar[bool] = False  # it makes a call, so it runs after the others
     about_call: ClassVar[bool] = False  # it looks at the call, not at what was said
     reads_vars: ClassVar[bool] = False
     rendered_keys: ClassVar[tuple[str, ...]] = ("value", "values", "args")
@@ -6308,7 +6334,7 @@ class Suspect(str):
 
 
 def not_a_file(value: Any, source: Source) -> Any:
-    if is_file_reference(value) and os.path.isfile(source.folder.root / value.removeprefix(FILE_PREFIX)):
+    if names_a_file(value, source):
         raise Invalid("this would be the text file://… itself (for the file's content use !file; for that text, !raw)")
     return value
 
@@ -6670,7 +6696,7 @@ class Ledger:
 
 
 class Graded(Assertion):
-    remote = True
+    """A check that makes a call, and so runs after the others."""
 
     async def grade(self, subject: Subject, ledger: Ledger) -> Outcome:
         raise NotImplementedError
@@ -6706,25 +6732,11 @@ class Checker(Program, Graded):
         name = f"the checker `{identity.get('function') or ' '.join(identity['command'])}`"
         fields = protocol("assert", vars=ask.vars, config=self.config, tool_calls=calls or None)
         fields |= {"output": subject.output, "provider": {"id": ask.cell.provider.id}}
-        launch, timeout = partial(self.launch, name, ask.suite.folder, {}), ask.suite.spec.grader.timeout_ms / 1000
-        request = Request(
-            "checker",
-            Target(name, is_program=True),
-            {**identity, "input": fields},
-            without_none({"salt": self.cache_salt}),
-            program_sender(launch, {**fields, "test": ask.test_names()}, timeout),
-            partial(self._parse, name),
-            cacheable=bool(self.cache_salt or "test_salt" in ask.sample),
-            script=self.script(ask.suite.folder),
-        )
+        timeout = ask.suite.spec.grader.timeout_ms / 1000
+        request = program_request(self, Target(name, is_program=True), ask, fields, timeout, Reply)
         said = (await ledger.call(request)).output
         reason = said.get("reason") or f"the checker says {'yes' if said['pass'] else 'no'}"
         return Outcome(said["pass"], reason, said.get("score"), said.get("details"))
-
-    @staticmethod
-    def _parse(name: str, stored: Json) -> Reply:
-        raise_program_error(name, checked_program_reply("assert", stored))
-        return Reply(stored)
 
 
 @assertion("exec")
@@ -7008,7 +7020,7 @@ async def check_all(checks: Sequence[Assertion], subject: Subject, caller: Calle
     runner, threshold = caller.runner, subject.ask.cell.test.threshold
     results = [
         assertion_result(check, "skipped", None, "it could not change the verdict")
-        if check.remote
+        if isinstance(check, Graded)
         else check_locally(check, subject)
         for check in checks
     ]
@@ -8759,26 +8771,30 @@ def run_cases(plan: Plan, evaluator: Evaluator, writer: RunWriter) -> str | None
     return "max_cost" if caller.capped else None
 
 
-def share(run: Run, server_url: str | None, reference: str | None = None) -> str:
-    """Upload a run, and give its address. Sending it twice stores it once, so a failed attempt is simply made again."""
+def upload(run: Run, server: ResultsServer) -> None:
+    """Sending a run twice stores it once, so a failed attempt is simply made again."""
     body = run.document_bytes()
+    if len(body) > MAX_UPLOAD_BYTES:
+        raise Error(f"it is larger than the limit of {MAX_UPLOAD_BYTES // MB} MB (--no-raw makes runs smaller)")
+    for wait in (0.25, 1, 0):
+        try:
+            if server.call("POST", "runs", "run_id", body=body)["run_id"] != run.run_id:
+                raise Error(f"{server.name} did not confirm it")
+            return
+        except Failure as failure:
+            if not (wait and failure.retriable):
+                raise
+        time.sleep(wait)
+
+
+def share(run: Run, server_url: str | None, reference: str | None = None) -> str:
+    """Upload a run, and give its address."""
     with results_server(server_url) as server:
-        for wait in (0.25, 1, None):
-            try:
-                if len(body) > MAX_UPLOAD_BYTES:
-                    raise Error(
-                        f"it is larger than the limit of {MAX_UPLOAD_BYTES // MB} MB (--no-raw makes runs smaller)"
-                    )
-                if server.call("POST", "runs", "run_id", body=body)["run_id"] != run.run_id:
-                    raise Error(f"{server.name} did not confirm it")
-                break
-            except Error as error:
-                if wait is None or not (isinstance(error, Failure) and error.retriable):
-                    again = f"domarinn share {reference or run.run_id} --server-url {server.name}"
-                    raise Error(
-                        f"the upload failed: {error}; the run is kept, so send it again with `{again}`"
-                    ) from None
-                time.sleep(wait)
+        try:
+            upload(run, server)
+        except Error as error:
+            again = f"domarinn share {reference or run.run_id} --server-url {server.name}"
+            raise Error(f"the upload failed: {error}; the run is kept, so send it again with `{again}`") from None
     return f"{server.name}/runs/{run.run_id}"
 
 
@@ -8883,9 +8899,8 @@ def validate(path: str) -> tuple[Suite, Grid, Needs]:
     with CPU_LIMIT.enforced():
         problems = list(itertools.islice(render_problems(suite, grid), MAX_PROBLEMS + 1))
     needs = Needs(suite, grid)
-    oauth = [
-        problem for problem in needs.credential_problems() if "OAuth" in problem
-    ]  # a missing key is no mistake yet
+    models = (provider for provider in needs.providers.values() if isinstance(provider, Model))
+    oauth = [f"{model.target.name}: {mistake}" for model in models for mistake in model.auth_mistakes()]
     if problems := [*problems, *map(Problem, needs.budget_problems() + oauth)]:
         raise Invalid(*problems)
     return suite, grid, needs
@@ -9030,7 +9045,7 @@ async def audit_test(test: Test, grid: Grid, suite: Suite, caller: Caller, grade
     finding: Json = {"test_id": test.id, "verdict": "sound", "accepts": [], "note": None}
     if not test.asserts:
         return {**finding, "verdict": "vacuous", "accepts": [*DECOYS, ECHO], "note": "it has no assertion"}
-    if not graded and any(check.remote for check in test.asserts):
+    if not graded and any(isinstance(check, Graded) for check in test.asserts):
         return {**finding, "verdict": "not audited", "note": "it depends on a grader or a checker (pass --graded)"}
     try:
         tried = await try_decoys(test, grid, suite, caller)
@@ -9041,7 +9056,7 @@ async def audit_test(test: Test, grid: Grid, suite: Suite, caller: Caller, grade
     lax = [
         f"{assertion_label(spoken[0][n])} passes anything"
         for n, check in enumerate(test.asserts)
-        if check.remote and not check.negated and all(results[n]["status"] == "pass" for results in spoken)
+        if isinstance(check, Graded) and not check.negated and all(results[n]["status"] == "pass" for results in spoken)
     ]
     finding |= {"accepts": accepts, "note": "; ".join(lax) or None}
     if only_forbids(test.asserts):
@@ -12672,11 +12687,10 @@ def cache_stats_command(args: Arguments, cache: Cache) -> None:
         cache.query("SELECT empty_reason, count(*) FROM entries WHERE empty_reason NOT NULL GROUP BY 1")
     )
     stats |= {"oldest": oldest, "newest": newest}
-    show(
-        [json.dumps(stats, indent=2)]
-        if args.json
-        else (f"{name}: {clip(printed(stats[name]), 1000)}" for name in stats)
-    )
+    if args.json:
+        show_json(stats)
+    else:
+        show(f"{name}: {clip(printed(stats[name]), 1000)}" for name in stats)
 
 
 def cache_ls_command(args: Arguments, cache: Cache) -> None:
