@@ -1205,7 +1205,7 @@ def csv_rows(path: Path) -> Iterator[Row]:
         if len(cells) != len(header):
             quote_it = f"quote a cell that holds a {DELIMITERS[delimiter]}"
             advice = quote_it if len(cells) > len(header) else "give every row every cell"
-            advice += f"; {TITLE_ADVICE}" if line <= top + 2 else ""
+            advice += f"; {TITLE_ADVICE}" if line <= top + 2 or len(header) == 1 else ""
             raise Invalid(f"{plural(len(cells), 'cell')}, but the header has {len(header)} ({advice})")
         if cells == typed and len(header) > 1:
             raise Invalid("the header is repeated here (delete this row)")
@@ -3845,6 +3845,9 @@ def test_from_cells(row: dict[str, str], defaults: Json) -> Json:
                 test[name.lstrip("_")] = RESERVED_COLUMNS[name](text.strip()) if text.strip() else None
             except Invalid as invalid:
                 raise Invalid(*invalid.under(column, None)) from None
+    is_sum = re.fullmatch(r"(?i)(grand |sub)?totals?:?", test.get("id") or "") and not test.get("assert")
+    if is_sum and not re.search(r"[^\W\d]", "".join(map(str, test["vars"].values()))):
+        raise Invalid("this looks like a spreadsheet's row of totals (delete it; if it is a test, give it another id)")
     return test
 
 

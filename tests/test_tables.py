@@ -191,3 +191,18 @@ def test_json_lines_are_split_at_newlines_only(project):
     project.write("rows.jsonl", "\r\n\r\n".join(lines).encode("utf-8-sig"))
     project.suite(tests=["file://rows.jsonl"])
     assert field(project.run(), "output") == {f"rows/{n}": text for n, text in enumerate(texts)}
+
+
+def test_a_row_of_totals_is_not_taken_for_a_test(project):
+    project.suite(tests=["file://t.csv"])
+    project.write("t.csv", "id,q,count\na,Hello,2\nTotal,,2\n")
+    result = project.cli("validate")
+    assert result.code == 2 and "t.csv:3" in result.stderr and "totals" in result.stderr
+    project.write("t.csv", "id,q,count\na,Hello,2\ntotal,What is the total?,2\n")
+    assert project.run().statuses == {"a": "pass", "total": "pass"}
+
+
+def test_lines_of_metadata_above_the_header_are_named_as_the_cause(project):
+    project.suite(tests=["file://t.csv"])
+    project.write("t.csv", "Support tests\nExported on Monday\nVersion 2\n\nid,q\na,Hello\n")
+    assert "title above the header" in project.cli("validate").stderr
