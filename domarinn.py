@@ -34,7 +34,9 @@ Each section has one job, and uses only what stands above it.
     Cache                     answers by key, in one SQLite file
     Shared tiers              clients of the results server and of S3
     Prices                    what a call costs, worked out from its usage each time
-    Calls                     the one path of every call: key, cache, single flight, limits, retries, spending
+    Requests                  what providers, judges, embeddings and checkers hand to the call path, and get back
+    Live calls                concurrency, rate limits, retries, batches and spending
+    Cached calls              the one path of every call: its key, the cache, and one flight for equal requests
     Providers                 what they share, and those that run here: echo, exec and python
     HTTP providers            how a server's errors are read, and the `http` provider
     Models                    OpenAI-compatible chat and embeddings, and Anthropic messages
@@ -108,7 +110,7 @@ import time
 from array import array
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Coroutine, Generator, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeVar
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
@@ -133,20 +135,6 @@ if TYPE_CHECKING:
     import ssl
     from concurrent.futures import ThreadPoolExecutor
     from decimal import Decimal
-    from functools import cached_property
-else:
-
-    class cached_property:
-        """As in functools, but without the lock that makes it several times slower before Python 3.12."""
-
-        def __init__(self, compute):
-            self.compute, self.name = compute, compute.__name__
-
-        def __get__(self, instance, _owner=None):
-            if instance is None:
-                return self
-            value = instance.__dict__[self.name] = self.compute(instance)
-            return value
 
 
 __version__ = "0.1.0"
@@ -210,9 +198,15 @@ def place_text(place: Place | None) -> str:
 class Invalid(UsageError):
     """Mistakes in a file. Each container adds its own step on the way out, so valid input never pays for paths."""
 
-    def __init__(self, *problems: Problem | str) -> None:
-        super().__init__()
-        self.problems = [Problem(problem) if isinstance(problem, str) else problem for problem in problems]
+    def __init__(self, message: str, path: str = "", place: Place | None = None) -> None:
+        super().__init__(message)
+        self.problems = [Problem(message, path, place)]
+
+    @classmethod
+    def of(cls, problems: Iterable[Problem | str]) -> Invalid:
+        invalid = cls("")
+        invalid.problems = [Problem(problem) if isinstance(problem, str) else problem for problem in problems]
+        return invalid
 
     def __str__(self) -> str:
         lines = list(dict.fromkeys(map(str, self.problems)))
@@ -224,6 +218,11 @@ class Invalid(UsageError):
             Problem(message, head + ("." if head and path and path[0] != "[" else "") + path, inner or place)
             for message, path, inner in self.problems
         ]
+
+
+def raise_problems(problems: Sequence[Problem | str]) -> None:
+    if problems:
+        raise Invalid.of(problems) from None
 
 
 class Failure(Error):
@@ -597,13 +596,20 @@ class Warnings:
             say(f"warning: {message}")
 
 
-def suggestion(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
+def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
     import difflib
 
-    options = sorted(known)
-    if close := difflib.get_close_matches(name.lower(), options, 1, likeness):
-        return f' (did you mean "{close[0]}"?)'
-    return f" (known: {clip(', '.join(options), 400)})" if options else ""
+    return next(iter(difflib.get_close_matches(name.lower(), known, 1, likeness)), None)
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    if meant := nearest(name, known):
+        return f' (did you mean "{meant}"?)'
+    return f" (known: {clip(', '.join(sorted(known)), 400)})" if known else ""
+
+
+def unknown(what: str, name: str, known: Collection[str]) -> str:
+    return f'unknown {what} "{name}"{suggestion(name, known)}'
 
 
 def plural(count: int, noun: str, nouns: str = "") -> str:
@@ -666,6 +672,14 @@ class Seq(list[Any]):
 
     def __init__(self) -> None:
         self.places: list[Place | None] = []
+
+
+def with_lines(original: Any, members: Iterable[Any]) -> Any:
+    """A changed copy of a map, from its items, or of a list. It remembers the lines of the original."""
+    copy: Any = Map(getattr(original, "place", None)) if isinstance(original, dict) else Seq()
+    (copy.update if isinstance(copy, Map) else copy.extend)(members)
+    copy.places = getattr(original, "places", copy.places)
+    return copy
 
 
 def place_of(container: Any, step: Any) -> Place | None:
@@ -777,7 +791,7 @@ class YamlReader:
         return event
 
     def refuse(self, event: Any, message: str) -> NoReturn:
-        raise Invalid(Problem(message, place=self.place(event)))
+        raise Invalid(message, place=self.place(event))
 
     def document(self) -> Any:
         documents = []
@@ -891,15 +905,15 @@ def parse_yaml(text: str, file: str) -> Any:
         begun = error.context_mark.line + 1 if error.context_mark else line
         context = f" {error.context} from line {begun}" if begun != line else ""
         advice = next(advice for sign, advice in YAML_ADVICE if sign in str(error.problem))
-        raise Invalid(Problem(f"not valid YAML: {error.problem}{context} ({advice})", place=(file, line))) from None
+        raise Invalid(f"not valid YAML: {error.problem}{context} ({advice})", place=(file, line)) from None
     except (ValueError, OverflowError):  # PyYAML's own scanner, at an escape such as \UFFFFFFFF
         line = text.count("\n", 0, max(text.find("\\U"), 0)) + 1
-        raise Invalid(Problem(f"not valid YAML: a bad escape ({YAML_ADVICE[0][1]})", place=(file, line))) from None
+        raise Invalid(f"not valid YAML: a bad escape ({YAML_ADVICE[0][1]})", place=(file, line)) from None
     except yaml.YAMLError:
         control = re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
         line = text.count("\n", 0, control.start()) + 1 if control else 0
         message = "a control character is not allowed in YAML (remove it, or write it as an escape in double quotes)"
-        raise Invalid(Problem(message, place=(file, line))) from None
+        raise Invalid(message, place=(file, line)) from None
 
 
 # ======================================================================================================================
@@ -917,7 +931,7 @@ def shown_path(path: Path) -> str:
 
 
 def refuse_file(path: Path, message: str, line: int = 0) -> NoReturn:
-    raise Invalid(Problem(message, place=(shown_path(path), line))) from None
+    raise Invalid(message, place=(shown_path(path), line)) from None
 
 
 @contextlib.contextmanager
@@ -983,12 +997,10 @@ def parse_json_at(text: str, file: str, line: int = 1, decoder: json.JSONDecoder
         if error.msg == "Extra data":
             advice = "; a file with one value on each line is named .jsonl"
         line += text.rstrip().count("\n", 0, error.pos)
-        raise Invalid(
-            Problem(f"not valid JSON: {error.msg} (column {error.colno}){advice}", "", (file, line))
-        ) from None
+        raise Invalid(f"not valid JSON: {error.msg} (column {error.colno}){advice}", place=(file, line)) from None
     except ValueError as error:
         line = 0 if "\n" in text.strip() else line  # the json module does not say where
-        raise Invalid(Problem(f"not valid JSON: {error}", place=(file, line))) from None
+        raise Invalid(f"not valid JSON: {error}", place=(file, line)) from None
 
 
 def read_json(path: Path) -> Any:
@@ -1189,8 +1201,7 @@ def checked_rows(file: str, records: Iterable[tuple[Any, ...]], read: Callable[.
                 break
         else:
             yield (file, record[0]), row
-    if problems:
-        raise Invalid(*problems)
+    raise_problems(problems)
 
 
 def csv_rows(path: Path) -> Iterator[Row]:
@@ -1499,9 +1510,15 @@ class Template:
 
 
 class RenderError(Exception):
-    def __init__(self, message: str, *, data_fault: bool = False) -> None:
-        super().__init__(message)
-        self.data_fault = data_fault  # the template is sound, but a value is not as it expects
+    """A template cannot be rendered."""
+
+
+class UndefinedName(RenderError):
+    """It reads a name that is not in its scope."""
+
+
+class UnfitData(RenderError):
+    """It is sound, but a value is not as it expects."""
 
 
 def has_syntax(text: str) -> bool:
@@ -1545,11 +1562,9 @@ class Env:
         if self._read is None or name not in self._names:
             self._refuse()
         value = self._read(name, self._names[name])
-        return (
-            jinja2.StrictUndefined(f"the environment variable {name} is not set", exc=UnsetVariable)
-            if value is None
-            else value
-        )
+        if value is None:
+            return jinja2.StrictUndefined(f"the environment variable {name} is not set", exc=UnsetVariable)
+        return value
 
     def _refuse(self, *_: object) -> NoReturn:
         if self._read is None:
@@ -1765,12 +1780,13 @@ def render_one(template: Template, scope: Json, env: EnvReader) -> Any:
     except Exception as error:  # a filter may raise anything
         if env is redacted_env and compiled(template).env:  # a name is not the number that the template wants
             return template.source
-        message = str(error)
-        if name := re.fullmatch(r"'(\w+)' is undefined", message):
-            raise RenderError(
-                f'"{name[1]}" is undefined{suggestion(name[1], scope.keys() - {"vars", "env"})}'
-            ) from None
-        raise RenderError(clip(message, 300), data_fault=not isinstance(error, UnsetVariable)) from None
+        raise explained(error, scope) from None
+
+
+def explained(error: Exception, scope: Json) -> RenderError:
+    if name := regex_search(str(error), r"^'(\w+)' is undefined$"):
+        return UndefinedName(f'"{name}" is undefined{suggestion(name, scope.keys() - {"vars", "env"})}')
+    return (RenderError if isinstance(error, UnsetVariable) else UnfitData)(clip(str(error), 300))
 
 
 def render(value: Any, scope: Json, env: EnvReader = live_env) -> Any:
@@ -1794,19 +1810,27 @@ def var_scope(variables: Json) -> Json:
 # JSON Schema: a validator for drafts 2020-12 and 7
 # ======================================================================================================================
 
-JSON_TYPES: dict[str, Callable[[Any], bool]] = {
-    "null": lambda value: value is None,
-    "boolean": lambda value: isinstance(value, bool),
-    "number": is_number,
-    "integer": lambda value: type(value) is int or (type(value) is float and value.is_integer()),
-    "string": lambda value: isinstance(value, str),
-    "array": lambda value: isinstance(value, list),
-    "object": lambda value: isinstance(value, dict),
+JSON_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
 }
 
 
+def is_of_type(names: str | Collection[str], value: Any) -> bool:
+    """`names` is one type or several. As in JSON Schema, 1 is a number and 1.0 is an integer."""
+    kind = JSON_TYPES.get(type(value), "other")
+    if kind == "integer" or (kind == "number" and value.is_integer()):
+        return "integer" in names or "number" in names
+    return kind in names
+
+
 def is_count(value: Any) -> bool:
-    return JSON_TYPES["integer"](value) and value >= 0
+    return is_of_type("integer", value) and value >= 0
 
 
 def is_names(value: Any) -> bool:
@@ -1815,7 +1839,7 @@ def is_names(value: Any) -> bool:
 
 def is_types(value: Any) -> bool:
     names = value if isinstance(value, list) else [value]
-    return is_names(names) and bool(names) and set(names) <= JSON_TYPES.keys()
+    return is_names(names) and bool(names) and set(names) <= set(JSON_TYPES.values())
 
 
 def is_multiple(value: float, step: float) -> bool:
@@ -1849,8 +1873,8 @@ SCHEMA_BOUNDS: dict[str, tuple[str, Callable[[Any], bool], Callable[[Any, Any], 
     "maxLength": ("string", is_count, lambda value, n: len(value) <= n, "has more characters than"),
     "pattern": (
         "string",
-        JSON_TYPES["string"],
-        lambda value, pattern: schema_regex(pattern).search(value),
+        partial(is_of_type, "string"),
+        lambda text, p: schema_regex(p).search(text),
         "does not match",
     ),
     "minItems": ("array", is_count, lambda value, n: len(value) >= n, "has fewer items than"),
@@ -1864,14 +1888,14 @@ SCHEMA_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
 SCHEMA_MAPS = {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
 SCHEMA_ARGUMENTS: dict[str, Callable[[Any], bool]] = {
     **{keyword: bound[1] for keyword, bound in SCHEMA_BOUNDS.items()},
-    **dict.fromkeys(("$ref", "$id", "$anchor", "$schema"), JSON_TYPES["string"]),
+    **dict.fromkeys(("$ref", "$id", "$anchor", "$schema"), partial(is_of_type, "string")),
     **dict.fromkeys(("minContains", "maxContains"), is_count),
     **dict.fromkeys(SCHEMA_LISTS, lambda value: isinstance(value, list) and bool(value)),
-    **dict.fromkeys(SCHEMA_MAPS, JSON_TYPES["object"]),
+    **dict.fromkeys(SCHEMA_MAPS, partial(is_of_type, "object")),
     "type": is_types,
-    "enum": JSON_TYPES["array"],
+    "enum": partial(is_of_type, "array"),
     "required": is_names,
-    "uniqueItems": JSON_TYPES["boolean"],
+    "uniqueItems": partial(is_of_type, "boolean"),
     "dependentRequired": lambda value: isinstance(value, dict) and all(map(is_names, value.values())),
 }
 ONLY_2020 = {"prefixItems", "dependentRequired", "dependentSchemas", "minContains", "maxContains"}
@@ -1879,22 +1903,16 @@ ONLY_2020 |= {"unevaluatedItems", "unevaluatedProperties"}
 ONLY_DRAFT7 = {"additionalItems", "dependencies"}
 SCHEMA_KEYWORDS = {*SCHEMA_ARGUMENTS, *ONE_SCHEMA, "const", "title", "description", "default", "examples", "format"}
 COMBINATIONS = frozenset({"$ref", "allOf", "anyOf", "oneOf", "not", "if"})
-SCALAR_TYPES = {type(None): None, bool: True, int: 1, float: 0.5, str: ""}  # each with a value that stands for it
+SCALAR_SAMPLES = (None, True, 1, 0.5, "")
 
 
 def settled_types(rules: Json) -> set[type]:
     """The scalar types whose every value fits, so that most fields of most objects need no closer look."""
-    if not COMBINATIONS.isdisjoint(rules) or "const" in rules or "enum" in rules:
+    if not rules.keys().isdisjoint((*COMBINATIONS, "const", "enum")):
         return set()
-    allowed = rules.get("type", list(JSON_TYPES))
     bounded = [SCHEMA_BOUNDS[keyword][0] for keyword in rules if keyword in SCHEMA_BOUNDS]
-    return {
-        kind for kind, sample in SCALAR_TYPES.items() if is_of_type(sample, allowed) and not is_of_type(sample, bounded)
-    }
-
-
-def is_of_type(value: Any, names: str | list[str]) -> bool:
-    return JSON_TYPES[names](value) if isinstance(names, str) else any(JSON_TYPES[name](value) for name in names)
+    allowed = (value for value in SCALAR_SAMPLES if is_of_type(rules.get("type", JSON_TYPES.values()), value))
+    return {type(value) for value in allowed if not is_of_type(bounded, value)}
 
 
 class Mismatch(Exception):
@@ -1913,7 +1931,7 @@ class Schema:
             raise Invalid(f'$schema "{dialect}" is not supported (use draft 2020-12 or draft 7)')
         self.resources: Json = {"": document}
         self.rules: dict[int, Json] = {}  # by id(): the keywords that apply, with $ref resolved
-        self.settled: dict[int, set[type]] = {}  # by id(), as they are needed
+        self.settled: dict[int, set[type]] = {}  # by id()
         self.ignored: set[str] = set()  # keywords that check nothing in this draft
         self.references: list[tuple[Json, str]] = []
         self._index(document, "", "#")
@@ -1933,7 +1951,7 @@ class Schema:
         self.ignored |= node.keys() - (rules.keys() & SCHEMA_KEYWORDS)
         self._check_arguments(rules, where)
         applied = {"$ref": rules["$ref"]} if self.draft7 and "$ref" in rules else rules
-        self.rules[id(node)] = applied
+        self.rules[id(node)], self.settled[id(node)] = applied, settled_types(applied)
         base = self._register(node, applied, base)
         for step, child in self._children(rules):
             self._index(child, base, f"{where}/{step}")
@@ -1944,7 +1962,7 @@ class Schema:
             if keyword in ("$dynamicRef", "$recursiveRef"):
                 raise Invalid(f"{where}: {keyword} is not supported (use $ref)")
             if keyword in SCHEMA_ARGUMENTS and not SCHEMA_ARGUMENTS[keyword](argument):
-                advice = suggestion(str(argument), JSON_TYPES) if keyword == "type" else ""
+                advice = suggestion(str(argument), JSON_TYPES.values()) if keyword == "type" else ""
                 advice = ' (write "null" in quotes)' if advice and None in leaves(argument) else advice
                 raise Invalid(f'{where}: {quoted(argument)} is not a valid "{keyword}"{advice}')
         for pattern in (rules.get("pattern", ""), *rules.get("patternProperties", ())):
@@ -2016,11 +2034,6 @@ class Schema:
             self._check_array(rules, value, seen)
         return seen
 
-    def _is_settled(self, node: Any, value: Any) -> bool:
-        if id(node) not in self.settled:
-            self.settled[id(node)] = settled_types(self.rules[id(node)]) if isinstance(node, dict) else set()
-        return type(value) in self.settled[id(node)]
-
     def _attempt(self, node: Any, value: Any) -> set[Any] | None:
         try:
             return self._check(node, value)
@@ -2040,14 +2053,14 @@ class Schema:
     def _check_value(rules: Json, value: Any) -> None:
         for keyword, argument in rules.items():
             if keyword == "type":
-                if not is_of_type(value, argument):
+                if not is_of_type(argument, value):
                     raise Mismatch(f"{quoted(value)} is not of type {' or '.join(leaves(argument))}")
             elif keyword in ("const", "enum"):
                 if json_identity(value) not in map(json_identity, argument if keyword == "enum" else [argument]):
                     raise Mismatch(f"{quoted(value)} is not {'one of ' * (keyword == 'enum')}{quoted(argument)}")
             elif keyword in SCHEMA_BOUNDS:
                 kind, _, fits, complaint = SCHEMA_BOUNDS[keyword]
-                if JSON_TYPES[kind](value) and not fits(value, argument):
+                if is_of_type(kind, value) and not fits(value, argument):
                     raise Mismatch(f"{quoted(value)} {complaint} {quoted(argument)}")
 
     def _check_combinations(self, rules: Json, value: Any) -> set[Any]:
@@ -2071,7 +2084,7 @@ class Schema:
         own: set[str] = set()
         self._check_required(rules.get("required", ()), value)
         for name, node in rules.get("properties", {}).items():
-            if name in value and self._is_settled(node, value[name]):
+            if name in value and type(value[name]) in self.settled.get(id(node), ()):
                 own.add(name)
             elif name in value:
                 self._check_members(node, value, (name,), own)
@@ -2155,9 +2168,9 @@ class Source(NamedTuple):
     outside: bool = False
     keyless: bool = False  # nothing will be called, so a credential need not be set
 
-    def in_file(self, name: str, *, trusted: bool = True) -> Source:
-        is_yaml = name.lower().endswith((".yaml", ".yml"))
-        return self._replace(trusted=self.trusted and trusted and is_yaml, outside=True)
+    def in_file(self, name: str = "") -> Source:
+        """Only YAML is typed by hand. Pasted text ends up in all the rest."""
+        return self._replace(trusted=self.trusted and name.lower().endswith((".yaml", ".yml")), outside=True)
 
 
 class Shape(NamedTuple):
@@ -2225,7 +2238,7 @@ def number(low: float = 0, high: float = 2**53, *, whole: bool = False) -> Shape
     @shape({"anyOf": [{"type": kind, "minimum": low, "maximum": high}, FROM_ENV]})
     def read(value: Any, _source: Source) -> Any:
         found = scalar_value(value)
-        if not (JSON_TYPES[kind](found) and low <= found <= high):
+        if not (is_of_type(kind, found) and low <= found <= high):
             raise expected(wanted, value)
         return int(found) if whole else found
 
@@ -2250,8 +2263,7 @@ def read_each(container: Any, members: Iterable[tuple[Any, Any]], read: Any, sou
             values.append(read(member, source))
         except Invalid as invalid:
             problems += invalid.under(step, place_of(container, step))
-    if problems:
-        raise Invalid(*problems)
+    raise_problems(problems)
     return values
 
 
@@ -2351,23 +2363,27 @@ class Record:
         for name, value in data.items():
             found = cls.KEYS.get(name)
             if found is None:
-                advice = KEY_ADVICE.get(name) or suggestion(name, cls.KEYS)
-                problems.append(Problem(f'unknown key "{name}"{advice}', "", place_of(data, name)))
+                advice = KEY_ADVICE.get(name) or cls.advice_on(name, source)
+                problems.append(Problem(f'unknown key "{name}"{advice}', place=place_of(data, name)))
             elif found.default is REQUIRED or unbare(value) is not None:
                 try:
                     values[found.attribute] = found.shape.read(value, source)
                 except Invalid as invalid:
                     problems += invalid.under(name, place_of(data, name))
         if problems or not data.keys() >= cls.NEEDED:
-            raise Invalid(*problems, *cls._missing(data, problems))
+            raise Invalid.of([*problems, *cls._missing(data)])
         record.check(source)
         return record
 
     @classmethod
-    def _missing(cls, data: Json, problems: list[Problem]) -> Iterator[Problem]:
-        for name in sorted(cls.NEEDED - data.keys()):
-            if not any(f'mean "{name}"' in problem.message for problem in problems):
-                yield Problem(f'the key "{name}" is missing: {cls.KEYS[name].doc}', "", getattr(data, "place", None))
+    def advice_on(cls, unknown_key: str, source: Source) -> str:
+        return suggestion(unknown_key, cls.KEYS)
+
+    @classmethod
+    def _missing(cls, data: Json) -> Iterator[Problem]:
+        misspelt = {nearest(name, cls.KEYS) for name in data.keys() - cls.KEYS.keys()}  # those are reported already
+        for name in sorted(cls.NEEDED - data.keys() - misspelt):
+            yield Problem(f'the key "{name}" is missing: {cls.KEYS[name].doc}', place=getattr(data, "place", None))
 
     @classmethod
     def json_schema(cls, defs: Json) -> Json:
@@ -2395,9 +2411,9 @@ def tagged(name: str, table: Mapping[str, type[Record]]) -> Shape:
             raise expected('a map with a "type"', value)
         kind = value.get("type")
         if not isinstance(kind, str):
-            raise Invalid(f'the key "type" is missing{suggestion("", (t for t in table if t[:4] != "not-"))}')
+            raise Invalid(f'the key "type" is missing{suggestion("", [t for t in table if t[:4] != "not-"])}')
         if kind not in table:
-            raise Invalid(Problem(f'unknown type "{kind}"{suggestion(kind, table)}', "", place_of(value, "type")))
+            raise Invalid(unknown("type", kind, table), place=place_of(value, "type"))
         return table[kind].read(value, source)
 
     def schema(defs: Json) -> Json:
@@ -2413,14 +2429,23 @@ def tagged(name: str, table: Mapping[str, type[Record]]) -> Shape:
     return Shape(read, lambda defs: defined(defs, name, lambda: schema(defs)))
 
 
+def map_parts(change: Callable[[Any], Any], value: Any) -> Any:
+    """As map_leaves, but a Record becomes a map of the keys that were written."""
+
+    def visit(leaf: Any) -> Any:
+        if isinstance(leaf, Record):
+            return {name.rstrip("_"): map_leaves(visit, item) for name, item in leaf.given().items()}
+        return change(leaf)
+
+    return map_leaves(visit, value)
+
+
 def as_data(value: Any) -> Any:
     """Something from the suite as plain JSON, with names standing for credentials."""
-    return value if type(value) is str else map_leaves(leaf_as_data, value)
+    return value if type(value) is str else map_parts(leaf_as_data, value)
 
 
 def leaf_as_data(leaf: Any) -> Any:
-    if isinstance(leaf, Record):
-        return {name.rstrip("_"): as_data(item) for name, item in leaf.given().items()}
     if isinstance(leaf, Template):
         return {"$expr": as_data(leaf.source)} if leaf.mode == "expression" else as_data(leaf.source)
     if isinstance(leaf, Schema):
@@ -2459,9 +2484,13 @@ def form_argument(value: Json, form: str) -> Any:
     return value[form]
 
 
-def file_form(value: Json, source: Source) -> tuple[Any, bool]:
-    """A !file's content, and whether it is raw."""
-    form = FileForm.read({"file" if name == "$file" else name: item for name, item in value.items()}, source)
+def unwrapped(value: Any, source: Source, parse: bool | None = None) -> tuple[Any, bool]:
+    """What a !raw or a !file stands for, and whether that is raw. Any other value stands for itself."""
+    if is_form(value, "$raw"):
+        return form_argument(value, "$raw"), True
+    if not is_form(value, "$file"):
+        return value, False
+    form = FileForm.read({"parse": parse, **{name.replace("$file", "file"): value[name] for name in value}}, source)
     name = form.file.removeprefix(FILE_PREFIX)
     parse = Path(name).suffix.lower() in STRUCTURED_FILES if form.parse is None else form.parse
     return (source.folder.data(name) if parse else source.folder.text(name)), form.raw
@@ -2498,11 +2527,9 @@ def read_value(value: Any, source: Source, forms: Collection[str] = ("$raw", "$f
         return read_each(value, enumerate(value), partial(read_value, forms=forms), source)
     if not isinstance(value, dict):
         return unbare(value)
-    if "$raw" in value:
-        return plain(form_argument(value, "$raw"))
-    if "$file" in value and "$file" in forms:
-        content, raw = file_form(value, source)
-        return plain(content) if raw else read_value(content, source.in_file("", trusted=False), ("$raw",))
+    if "$raw" in value or ("$file" in value and "$file" in forms):
+        content, raw = unwrapped(value, source)
+        return plain(content) if raw else read_value(content, source.in_file(), ("$raw",))
     if "$expr" in value and "$expr" in forms:
         return read_expression(form_argument(value, "$expr"), source)
     if "$expr" in value and "$file" in forms:
@@ -2514,44 +2541,31 @@ def read_literal(value: Any, source: Source) -> Any:
     """Free-form data that is never rendered."""
     if isinstance(value, list):
         return [read_literal(item, source) for item in value]
-    if not isinstance(value, dict):
-        return unbare(value)
-    if "$raw" in value:
-        return plain(form_argument(value, "$raw"))
-    if "$file" in value:
-        return plain(file_form(value, source)[0])
+    if is_form(value, "$raw", "$file") or not isinstance(value, dict):
+        return plain(unwrapped(value, source)[0])
     return {name: read_literal(item, source) for name, item in value.items()}
 
 
-def read_templated_text(value: Any, source: Source) -> Any:
-    if not is_form(value):
-        return as_template(read_scalar(value), source)
-    if "$raw" in value:
-        return read_scalar(form_argument(value, "$raw"))
-    return read_value({"parse": False, **value} if "$file" in value else value, source)
+def read_templated_text(value: Any, source: Source, *, is_prompt: bool = False) -> Any:
+    """A prompt's file is as trusted as what names it. Any other file is data."""
+    if is_form(value, "$expr") and not is_prompt:
+        return read_value(value, source)
+    content, raw = unwrapped({"$file": value} if is_prompt and is_file_reference(value) else value, source, False)
+    origin = source.in_file() if is_form(value, "$file") and not is_prompt else source
+    return read_scalar(content) if raw else as_template(read_scalar(content), origin)
 
 
-def read_prompt_text(value: Any, source: Source) -> Any:
-    """A file named here is a prompt file, and is as trusted as what names it."""
-    if is_form(value, "$expr"):
-        raise expected("text", value)
-    if not (is_file_reference(value) or is_form(value, "$file")):
-        return read_templated_text(value, source)
-    content, raw = file_form({"parse": False, **(value if is_form(value) else {"$file": value})}, source)
-    return read_scalar(content) if raw else as_template(read_scalar(content), source)
-
-
-@lru_cache(maxsize=256)
-def keyword_advice(keyword: str) -> str:
-    return "" if keyword in SCHEMA_KEYWORDS else suggestion(keyword, SCHEMA_KEYWORDS, 0.8)
+@functools.cache
+def keyword_meant(keyword: str) -> str | None:
+    return nearest(keyword, SCHEMA_KEYWORDS, 0.8)
 
 
 def read_schema(value: Any, source: Source) -> Schema:
-    if is_file_reference(value):
-        value = {"$file": value, "parse": True}
-    schema = Schema(read_literal(value, source) if is_form(value, "$file", "$raw") else plain(value))
+    named = {"$file": value, "parse": True} if is_file_reference(value) else value
+    schema = Schema(plain(unwrapped(named, source)[0]))
     for keyword in schema.ignored:
-        if "mean" in (advice := keyword_advice(keyword)) or keyword in ONLY_2020 | ONLY_DRAFT7:
+        if meant := keyword_meant(keyword):
+            advice = f' (did you mean "{meant}"?)' if meant != keyword else ""
             source.warn(f'the schema keyword "{keyword}" is not in its draft, so it checks nothing{advice}')
     return schema
 
@@ -2611,20 +2625,11 @@ def fill_text(text: str, source: Source) -> Filled:
 
 
 def fill_env(value: Any, source: Source) -> Any:
-    """Fill in ${env:NAME}, in a copy that remembers the same lines."""
-    if isinstance(value, str):
-        return fill_text(value, source) if "${env:" in value else value
     if isinstance(value, list):
-        items = Seq()
-        items += read_each(value, enumerate(value), fill_env, source)
-        items.places = getattr(value, "places", [])
-        return items
+        return with_lines(value, read_each(value, enumerate(value), fill_env, source))
     if isinstance(value, dict):
-        members = Map(getattr(value, "place", None))
-        members.update(zip(value, read_each(value, value.items(), fill_env, source)))
-        members.places = getattr(value, "places", {})
-        return members
-    return value
+        return with_lines(value, zip(value, read_each(value, value.items(), fill_env, source)))
+    return fill_text(value, source) if isinstance(value, str) and "${env:" in value else value
 
 
 ENV_USE = re.compile(r"""\benv(?:[:.]|\[['"])(\w+)""")
@@ -2665,7 +2670,7 @@ VAR = shape({})(lambda value, source: read_value(value, source, ("$raw", "$file"
 LITERAL = shape({})(read_literal)
 LITERAL_MAP = mapping(read_literal)
 TEMPLATED_TEXT = shape(ANY_TEXT)(read_templated_text)
-PROMPT_TEXT = shape(ANY_TEXT)(read_prompt_text)
+PROMPT_TEXT = shape(ANY_TEXT)(partial(read_templated_text, is_prompt=True))
 SHARED_TEXT = refined(TEMPLATED_TEXT, checked_templates)
 EXPRESSION = shape(SCALAR)(lambda value, source: read_expression(dig(value, "$expr") or value, source))
 SCHEMA = shape({"type": ["object", "boolean", "string"]})(read_schema)
@@ -2757,12 +2762,7 @@ class Turn(Record):
             source.warn(str(Problem(f"a {self.role} turn has empty content", place=self.place)), "empty turn")
 
 
-def as_message(value: Any) -> Any:
-    """A turn as providers get it, with its templates still in place."""
-    return map_leaves(lambda leaf: as_message(leaf.given()) if isinstance(leaf, Record) else leaf, value)
-
-
-TURN = refined(record(Turn), lambda turn, _: as_message(turn))
+TURN = refined(record(Turn), lambda turn, _: map_parts(unbare, turn))  # as providers get it, but not yet rendered
 TURNS = list_of(TURN)
 HISTORY_MARK = "history"
 
@@ -2814,23 +2814,7 @@ def EXPECT_FAIL(value: Any, source: Source) -> Any:
     return True if word in ("true", "yes", "y", "on", "1", "1.0") else read_scalar(value)
 
 
-ANY_ASSERTION = tagged("Assertion", ASSERTIONS)
-PLAIN_ASSERTIONS: dict[tuple[Any, ...], AssertionSpec] = {}
-
-
-def read_assertion(value: Any, source: Source) -> AssertionSpec:
-    """Rows of a table tend to repeat their assertions, so a plain type and text is read once, and shared."""
-    kind, text = (value.get("type"), value.get("value")) if isinstance(value, dict) and len(value) == 2 else (0, 0)
-    plain_pair = type(kind) is type(text) is str and not re.search(r"\{|^file:", str(text)) and kind != "jinja"
-    found = PLAIN_ASSERTIONS.get((kind, text)) if plain_pair else None
-    if found is None:
-        found = ANY_ASSERTION.read(value, source)
-        if plain_pair and not found.needs and len(PLAIN_ASSERTIONS) < 1024:
-            PLAIN_ASSERTIONS[kind, text] = found
-    return found
-
-
-ASSERTS = list_of(ANY_ASSERTION._replace(read=read_assertion))
+ASSERTS = list_of(tagged("Assertion", ASSERTIONS))
 
 
 class Defaults(Record):
@@ -2851,6 +2835,15 @@ class TestSpec(Defaults):
     only_providers: tuple[str, ...] = key(list_of(NAME, filled=True), "run on these providers alone", ())
     skip_providers: tuple[str, ...] = key(NAMES, "do not run on these providers", ())
     expect_fail: bool | str = key(EXPECT_FAIL, "true, or the reason why this is known to fail", False)
+
+    @classmethod
+    def advice_on(cls, unknown_key: str, source: Source) -> str:
+        """In a file of tests, it is often a field of a plain row."""
+        usual = super().advice_on(unknown_key, source)
+        if not source.outside:
+            return usual
+        rows = " (a var goes under `vars`; to use plain rows as they come, write `- data: file://…`)"
+        return usual + rows if nearest(unknown_key, cls.KEYS) else rows
 
     def check(self, source: Source) -> None:
         if self.matrix_id and not self.matrix:
@@ -2889,11 +2882,11 @@ class Grader(Record):
     def check(self, source: Source) -> None:
         for name in ("id", "fallback", "fallback_only"):
             if self.provider and name in self.provider.given():
-                raise Invalid(Problem(f'a grader\'s provider has no "{name}"', "provider", self.provider.place))
+                raise Invalid(f'a grader\'s provider has no "{name}"', "provider", self.provider.place)
         slots = {"rubric", "output", *(["tool_calls"] if self.include_tool_calls else [])}
         if self.template is not None and set(GRADER_SLOT.findall(self.template)) != slots:
             wanted = "{{rubric}} and {{output}}, {{tool_calls}} exactly when include_tool_calls is set"
-            raise Invalid(Problem(f"must hold {wanted}, and no other name", "template"))
+            raise Invalid(f"must hold {wanted}, and no other name", "template")
 
 
 class Retries(Record):
@@ -2967,13 +2960,16 @@ def VERSION(value: Any, _source: Source) -> int:
     return 1
 
 
-class SuiteSpec(Record):
+class Layers(Record):
+    extends: str | None = key(FILE_REFERENCE, "a base suite to merge under this one")
+    imports: tuple[str, ...] = key(list_of(FILE_REFERENCE), "fragments to merge over the base, in order", ())
+
+
+class SuiteSpec(Layers):
     version: int = key(VERSION, "always 1", REQUIRED)
     project: str | None = key(NAME, "groups suites")
     suite: str | None = key(NAME, "groups runs")
     description: str | None = key(TEXT, "free text")
-    extends: str | None = key(FILE_REFERENCE, "a base suite to merge under this one")
-    imports: tuple[str, ...] = key(list_of(FILE_REFERENCE), "fragments to merge over the base, in order", ())
     providers: tuple[ProviderSpec, ...] = key(
         list_of(with_env(tagged("Provider", PROVIDERS)), filled=True), "the systems under test", REQUIRED
     )
@@ -3020,47 +3016,38 @@ def suite_file(path: str | os.PathLike[str]) -> Path:
 
 def merge_layers(base: Any, over: Any, name: str = "") -> Any:
     if name == "assert" and isinstance(base, Seq) and isinstance(over, Seq):
-        items = Seq()
-        items += base + over
-        items.places = base.places + over.places
-        return items
-    if not (isinstance(base, Map) and isinstance(over, Map)) or is_form(base) or is_form(over):
-        return base if over is None and isinstance(base, (Map, Seq)) else over  # an empty key drops no house rule
-    merged = Map(over.place)
-    merged.update(base, **{step: merge_layers(base.get(step), value, step) for step, value in over.items()})
-    merged.places = {**base.places, **over.places}
+        merged = with_lines(over, base + over)
+        merged.places = base.places + over.places
+    elif isinstance(base, Map) and isinstance(over, Map) and not (is_form(base) or is_form(over)):
+        members = {step: merge_layers(base.get(step), value, step) for step, value in over.items()}
+        merged = with_lines(over, (base | members).items())
+        merged.places = base.places | over.places
+    else:
+        merged = base if over is None and isinstance(base, (Map, Seq)) else over  # an empty key drops no house rule
     return merged
 
 
-class Layers(Record):
-    extends: str | None = SuiteSpec.KEYS["extends"]  # type: ignore[assignment]
-    imports: tuple[str, ...] = SuiteSpec.KEYS["imports"]  # type: ignore[assignment]
-
-
-def compose(path: Path, source: Source, chain: tuple[Path, ...], seen: set[Path]) -> Map:
+def compose(path: Path, source: Source, chain: tuple[Path, ...], seen: set[Path]) -> Any:
     """A file merged over the files that it names. A base that two of them share counts once."""
     document = read_yaml(path)
     if not isinstance(document, Map):
         refuse_file(path, "expected a map with keys such as version, providers and tests", 1)
-    named = Map(document.place)
-    named.update((name, document.pop(name)) for name in Layers.KEYS if name in document)
-    named.places = document.places
+    named = with_lines(document, [(name, document.pop(name)) for name in Layers.KEYS if name in document])
     layers, merged, chain = Layers.read(named, source), Map(document.place), (*chain, path.resolve())
     for step, name in [("extends", layers.extends), *(("imports", name) for name in layers.imports)]:
         if name is None:
             continue
-        layer, problem = path.parent / name, partial(Problem, path=step, place=named.places[step])
+        layer, place = path.parent / name, named.places[step]
         if not os.path.isfile(layer):
-            raise Invalid(problem(f'no such file "{name}" (it is looked for beside this one)'))
+            raise Invalid(f'no such file "{name}" (it is looked for beside this one)', step, place)
         if layer.resolve() in chain:
-            raise Invalid(problem(f"a cycle: {' -> '.join(map(shown_path, (*chain, layer.resolve())))}"))
+            raise Invalid(f"a cycle: {' -> '.join(map(shown_path, (*chain, layer.resolve())))}", step, place)
         if len(chain) > MAX_DEPTH:
-            raise Invalid(problem(f"files are {TOO_DEEP}"))
+            raise Invalid(f"files are {TOO_DEEP}", step, place)
         if layer.resolve() not in seen:
             seen.add(layer.resolve())
             merged = merge_layers(merged, compose(layer, source, chain, seen))
-    composed: Map = merge_layers(merged, document)
-    return composed
+    return merge_layers(merged, document)
 
 
 def repeated_names(step: str, records: Iterable[Record], attribute: str = "id") -> Iterator[Problem]:
@@ -3081,7 +3068,7 @@ def fallback_problems(providers: Sequence[ProviderSpec], warn: Warnings) -> Iter
         problem = partial(Problem, path=f"providers[{position}].fallback", place=provider.place)
         for name in provider.fallback:
             if name not in by_id:
-                yield problem(f'unknown provider "{name}"{suggestion(name, by_id)}')
+                yield problem(unknown("provider", name, by_id))
             elif name == provider.id:
                 yield problem("a provider cannot fall back to itself")
             elif not by_id[name].forms_cases:
@@ -3109,7 +3096,7 @@ class Suite:
         self.repository = repository_of(self.folder.root)
         self.warn = Warnings()
         self.source = Source(self.folder, self.warn, keyless=keyless)
-        self.document = compose(self.path, self.source, (), set())
+        self.document: Map = compose(self.path, self.source, (), set())
         self.credential_vars: set[str] = set()  # the words in credential headers, among which are the vars they send
         for block in self.document["providers"] if isinstance(self.document.get("providers"), list) else ():
             declare_credentials(block)
@@ -3844,19 +3831,11 @@ def test_from_cells(row: dict[str, str], defaults: Json) -> Json:
             try:
                 test[name.lstrip("_")] = RESERVED_COLUMNS[name](text.strip()) if text.strip() else None
             except Invalid as invalid:
-                raise Invalid(*invalid.under(column, None)) from None
+                raise Invalid.of(invalid.under(column, None)) from None
     is_sum = re.fullmatch(r"(?i)(grand |sub)?totals?:?", test.get("id") or "") and not test.get("assert")
     if is_sum and not re.search(r"[^\W\d]", "".join(map(str, test["vars"].values()))):
         raise Invalid("this looks like a spreadsheet's row of totals (delete it; if it is a test, give it another id)")
     return test
-
-
-def pointing_to_data(problem: Problem) -> Problem:
-    """An unknown key in a file of tests is often a field of a plain row."""
-    if problem.path or not problem.message.startswith("unknown key"):
-        return problem
-    advice = "(a var goes under `vars`; to use plain rows as they come, write `- data: file://…`)"
-    return problem._replace(message=f"{problem.message.partition(' (known: ')[0]} {advice}")
 
 
 def generated_tests(text: str) -> list[Any]:
@@ -3876,9 +3855,9 @@ def rendered_id(template: str, variables: Json, source: Source, step: str) -> st
     try:
         name: str = render(as_template(template, source), var_scope(variables))
     except RenderError as error:
-        raise Invalid(Problem(str(error), step)) from None
+        raise Invalid(str(error), step) from None
     if not name.strip():
-        raise Invalid(Problem("renders as nothing", step))
+        raise Invalid("renders as nothing", step)
     return name
 
 
@@ -3899,22 +3878,24 @@ class TestLoader:
         if not isinstance(entries, list):
             self.problems += expected(A_LIST, entries).under("tests", place_of(self.suite.document, "tests"))
             entries = []
-        self._check_asserts("defaults", self.defaults.assert_, self.defaults.place)
+        try:
+            self._check_asserts(self.defaults.assert_)
+        except Invalid as invalid:
+            self._note(invalid, "defaults", self.defaults.place)
         for position, entry in enumerate(entries):
             try:
                 self._add_entry(TEST_ENTRY.read(entry, source), place_of(entries, position))
             except Invalid as invalid:
                 self._note(invalid, f"tests[{position}]", place_of(entries, position))
-        if self.problems:
-            raise Invalid(*self.problems)
+        raise_problems(self.problems)
         return self.tests
 
     def _note(self, invalid: Invalid, step: str, place: Place | None) -> None:
         for problem in invalid.problems:
             elsewhere = problem.place and place and problem.place[0] != place[0] and step.startswith("tests[")
-            self.problems += [problem] if elsewhere else Invalid(problem).under(step, place)
+            self.problems += [problem] if elsewhere else Invalid(*problem).under(step, place)
         if len(self.problems) > MAX_PROBLEMS:
-            raise UsageError(str(Invalid(*self.problems)))
+            raise UsageError(str(Invalid.of(self.problems)))
 
     def _add_entry(self, entry: Any, place: Place | None) -> None:
         if isinstance(entry, TestSpec):
@@ -3938,7 +3919,7 @@ class TestLoader:
                 raise Invalid(failure.message) from None
         script = next((word for word in generator.command[1:] if os.path.isfile(launch.folder / word)), None)
         rows = (((f"{name}, test {n}", 0), test) for n, test in enumerate(tests))
-        self._add_rows(rows, Path(script or generator.command[0]).stem, self.suite.source.in_file(""), name, False)
+        self._add_rows(rows, Path(script or generator.command[0]).stem, self.suite.source.in_file(), name, False)
 
     def _add_rows(self, rows: Iterable[Row], stem: str, source: Source, origin: str, from_cells: bool) -> None:
         for position, (place, row) in enumerate(self._not_empty(rows, origin)):
@@ -3946,7 +3927,7 @@ class TestLoader:
                 spec = TestSpec.read(test_from_cells(row, self.defaults.vars) if from_cells else row, source)
                 self._add_spec(spec, f"{stem}/{position}", place, source)
             except Invalid as invalid:
-                self._note(Invalid(*map(pointing_to_data, invalid.problems)), "", place)
+                self._note(invalid, "", place)
 
     def _not_empty(self, rows: Iterable[Row], origin: str) -> Iterator[Row]:
         row = None
@@ -3991,7 +3972,7 @@ class TestLoader:
                     fields = plain(row)
                     name = rendered_id(spec.id, fields, source, "id") if spec.id else self._row_id(row)
                 except Invalid as invalid:
-                    raise Invalid(*invalid.under("", place)) from None
+                    raise Invalid.of(invalid.under("", place)) from None
                 yield test._replace(id=name or f"{path.stem}/{position}", vars={**test.vars, **fields}, place=place)
 
     @staticmethod
@@ -4014,15 +3995,15 @@ class TestLoader:
         for name in spec.only_providers + spec.skip_providers if self.suite.providers else ():
             if name not in self.suite.providers:
                 step = "only_providers" if name in spec.only_providers else "skip_providers"
-                raise Invalid(Problem(f'unknown provider "{name}"{suggestion(name, self.suite.providers)}', step))
-        self._check_asserts("", spec.assert_, spec.place)
+                raise Invalid(unknown("provider", name, self.suite.providers), step)
+        self._check_asserts(spec.assert_)
         for name, value in spec.vars.items():
             if names_a_file(value, self.suite.source):
                 self.suite.warn(
                     f'the var "{name}" is the text {quoted(value)} (for the content, use !file)', "file var"
                 )
 
-    def _check_asserts(self, step: str, asserts: Sequence[AssertionSpec], place: Place | None) -> None:
+    def _check_asserts(self, asserts: Sequence[AssertionSpec]) -> None:
         for assertion in asserts:
             if self.tools and (tool := getattr(assertion, "name", None)) and tool not in self.tools:
                 self.suite.warn(
@@ -4036,15 +4017,12 @@ class TestLoader:
                 message = f"{assertion.type} needs a judge (set grader.provider)"
             else:
                 continue
-            problem = Problem(message, f"assert[{asserts.index(assertion)}]", assertion.place)
-            if not step:
-                raise Invalid(problem)
-            self._note(Invalid(problem), step, place)
+            raise Invalid(message, f"assert[{asserts.index(assertion)}]", assertion.place)
 
     def _add(self, test: Test) -> None:
         if test.id in self.places:
             advice = f"first at {place_text(self.places[test.id])}; give each test an id of its own"
-            raise Invalid(Problem(f"the id {quoted(test.id)} is used twice ({advice})", place=test.place))
+            raise Invalid(f"the id {quoted(test.id)} is used twice ({advice})", place=test.place)
         if len(self.places) == MAX_TESTS:
             raise UsageError(f"{place_text(test.place)}: the suite has more than the limit of {MAX_TESTS:,} tests")
         for assertion in test.asserts:
@@ -4063,7 +4041,7 @@ class TestLoader:
         advice = f"write `!expr {meant or name}` to take it from the vars, or tag it !raw to look for the braces"
         message = f'the value of {assertion.type} is literal, so "{{{{ {name} }}}}" is not rendered ({advice})'
         if meant:
-            raise Invalid(Problem(message, "assert", assertion.place))
+            raise Invalid(message, "assert", assertion.place)
         if name.isidentifier():
             self.suite.warn(str(Problem(message, "assert", assertion.place or test.place)), f"unrendered {name}")
 
@@ -4118,7 +4096,7 @@ class Cell(NamedTuple):
 def chosen(flag: str, wanted: Sequence[str], available: Json) -> list[Any]:
     for name in wanted:
         if name not in available:
-            raise UsageError(f'--{flag}: unknown {flag} "{name}"{suggestion(name, available)}')
+            raise UsageError(f"--{flag}: {unknown(flag, name, available)}")
     return [item for name, item in available.items() if not wanted or name in wanted]
 
 
@@ -4183,8 +4161,10 @@ class Grid:
 
     def content_digest(self, suite: Suite) -> str:
         """Tells whether two shards were cut from the same tests, prompts and programs."""
-        start = digest([as_data(self.prompts), suite.tools, [p.fingerprint(suite.folder) for p in self.providers]])
-        return functools.reduce(lambda so_far, test: digest([so_far, as_data(test[:-1])]), self.tests, start)
+        so_far = digest([as_data(self.prompts), suite.tools, [p.fingerprint(suite.folder) for p in self.providers]])
+        for test in self.tests:
+            so_far = digest([so_far, as_data(test[:-1])])
+        return so_far
 
 
 def conversation(prompt: Prompt | None, history: Sequence[Json]) -> Json | None:
@@ -4301,7 +4281,7 @@ class Scheduler:
         except Exception as error:
             self.finished.put((event, None, error))
 
-    def run(self, cases: Iterator[Work], window: int, tick: Callable[[], None] = lambda: None) -> None:
+    def run(self, cases: Iterator[Work], window: int, tick: Callable[[], None]) -> None:
         """Run every case, with at most `window` begun and not ended."""
         more = True
         try:
@@ -4601,6 +4581,19 @@ def error_text(response: HttpResponse) -> str:
     return clip(printed(next(filter(None, messages), response.text.strip())), 400)
 
 
+def ask_store(http: Http, request: HttpRequest, timeout: float) -> HttpResponse:
+    """Stores drop a connection or answer 503 now and then. All that we send them can safely be sent again."""
+    for wait in (0.2, 0.8):
+        try:
+            if (response := http.send(request, timeout, MAX_UPLOAD_BYTES)).status not in PASSING_FAULTS:
+                return response
+        except Failure as failure:
+            if failure.kind != "provider_unavailable" or not failure.retriable:
+                raise
+        time.sleep(wait)
+    return http.send(request, timeout, MAX_UPLOAD_BYTES)
+
+
 def server_address(given: str | None) -> str | None:
     return given or os.environ.get("DOMARINN_SERVER_URL")
 
@@ -4618,11 +4611,10 @@ class ResultsServer:
 
     def send(self, method: str, path: str, body: bytes | None = None, timeout: float = 120) -> HttpResponse:
         request = HttpRequest(method, f"{self.name}/api/v1/{path}", checked_headers(self.headers), body)
-        response = self.http.send(request, timeout, MAX_UPLOAD_BYTES)
+        response = ask_store(self.http, request, timeout)
         if response.status >= 300 and not (response.status == 404 and method == "GET" and path.startswith("cache/")):
             advice = " (check DOMARINN_TOKEN)" if response.status in (401, 403) else ""
-            message = f"{self.name} answered HTTP {response.status}{response.via}: {error_text(response)}{advice}"
-            raise Failure("server", message, retriable=response.status in PASSING_FAULTS)
+            raise Error(f"{self.name} answered HTTP {response.status}{response.via}: {error_text(response)}{advice}")
         return response
 
     def call(self, method: str, path: str, field: str, query: Json | None = None, body: bytes | None = None) -> Json:
@@ -4694,10 +4686,10 @@ class Bucket:
             raise Error("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are not set")
         request = HttpRequest(method, f"{self.url}/{key}.json", headers, body)
         signed = sign_v4(request, self.login, self.region, time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()))
-        response = self.http.send(signed, SHARED_TIMEOUT)
+        response = ask_store(self.http, signed, SHARED_TIMEOUT)
         code = "" if response.status < 300 else regex_search(response.text, "<Code>(.*?)</Code>")
         if response.status >= 300 and code not in fine and str(response.status) not in fine:
-            raise Failure("server", f"HTTP {response.status} {clip(code)}", retriable=response.status in PASSING_FAULTS)
+            raise Error(f"HTTP {response.status} {clip(code)}")
         return response
 
     def get_entry(self, key: str) -> Entry | None:
@@ -4718,21 +4710,10 @@ class SharedTier:
         self.slots = Semaphore(scheduler, 16)
         self.readable = self.writable = True
 
-    async def _ask(self, function: Callable[[Any], Any], argument: Any) -> Any:
-        """Stores answer 500 or 503 now and then, and ask to be tried again."""
-        for wait in (0.1, 0.4):
-            try:
-                return await self.scheduler.in_thread(function, argument)
-            except Failure as failure:
-                if not failure.retriable or failure.kind != "server":
-                    raise
-            await self.scheduler.sleep(wait)
-        return await self.scheduler.in_thread(function, argument)
-
     async def get(self, key: str) -> Entry | None:
         try:
             async with self.slots:
-                return await self._ask(self.store.get_entry, key) if self.readable else None
+                return await self.scheduler.in_thread(self.store.get_entry, key) if self.readable else None
         except UsageError as error:
             self.warn(f"an entry in the shared cache {self.store.name} was refused: {error}", "shared entry")
         except Error as error:
@@ -4746,7 +4727,7 @@ class SharedTier:
         try:
             async with self.slots:
                 if self.writable:
-                    await self._ask(self.store.put_entry, entry)
+                    await self.scheduler.in_thread(self.store.put_entry, entry)
         except Error as error:
             self.writable = False
             self.warn(f"the shared cache {self.store.name} takes no answers, so they stay local: {error}", "shared")
@@ -4828,7 +4809,7 @@ def find_rates(model: str, pricing: Pricing, has_output: bool = True) -> Rates |
 
 
 # ======================================================================================================================
-# Calls: the one path of every call: key, cache, single flight, limits, retries, spending
+# Requests: what providers, judges, embeddings and checkers hand to the call path, and get back
 # ======================================================================================================================
 
 
@@ -4888,7 +4869,16 @@ class Policy(NamedTuple):
     max_cost: float | None = None
 
 
+# ======================================================================================================================
+# Live calls: concurrency, rate limits, retries, batches and spending
+# ======================================================================================================================
+
+NETWORK_CONCURRENCY = 8
+
+
 class Batch:
+    """Items that wait to go out in one request. It takes more until that is sent."""
+
     MAX_ITEMS, MAX_CHARS = 128, 200_000  # well inside OpenAI's 2,048 inputs and 300,000 tokens
 
     def __init__(self) -> None:
@@ -4902,6 +4892,9 @@ class Batch:
         self.items.append(item)
         self.chars += len(item)
         return len(self.items) - 1
+
+    def close(self) -> None:
+        self.open = False
 
 
 class Lane:
@@ -4924,192 +4917,48 @@ class Lane:
         self.slots.limit = min(self.slots.limit + 1 / self.slots.limit, self.full_limit)
 
 
-REPRODUCIBLE_EMPTIES = frozenset({"truncated", "tool_use_only", "output_expr_empty"})
-NETWORK_CONCURRENCY = 8
+class Dispatcher:
+    """Makes the calls that the cache cannot answer."""
 
-
-def request_gist(shown: Any) -> str:
-    """The part of a request that a person would know it by."""
-    body = dig(shown, "body") or dig(shown, "input")
-    turns = dig(body, "messages") or dig(body, "prompt", "messages")
-    last = dig(turns, len(turns) - 1, "content") if isinstance(turns, list) else None
-    return quoted(
-        last or dig(body, "prompt", "text") or dig(body, "input") or dig(body, "vars") or body or dig(shown, "url"), 120
-    )
-
-
-class Caller:
-    """Answers requests, from the cache or by a call. A run has one, and everything that it calls goes through it."""
-
-    def __init__(self, suite: Suite, policy: Policy, transport: Transport, cache: Cache | None) -> None:
-        self.runner, self.warn = suite.spec.runner, suite.warn
-        self.policy, self.transport, self.cache = policy, transport, cache
-        self.scheduler = Scheduler(cache.flush if cache else lambda: None)
-        self.shared: SharedTier | None = None
+    def __init__(self, suite: Suite, policy: Policy, transport: Transport, scheduler: Scheduler) -> None:
+        self.runner, self.warn, self.max_cost = suite.spec.runner, suite.warn, policy.max_cost
+        self.transport, self.scheduler = transport, scheduler
         limit = policy.concurrency or self.runner.concurrency
-        network = Semaphore(self.scheduler, limit or NETWORK_CONCURRENCY)
-        self.slots = (network, network if limit else Semaphore(self.scheduler, 1))  # by Target.is_program
-        self.window = max(2 * (limit or 0), 64)
+        network = Semaphore(scheduler, limit or NETWORK_CONCURRENCY)
+        self.slots = (network, network if limit else Semaphore(scheduler, 1))  # by Target.is_program
+        self.window = max(2 * (limit or 0), 64)  # how many cases keep those slots busy
         self.lanes: dict[Target, Lane] = {}
-        self.flights: dict[str, tuple[Event, Target]] = {}
         self.next_start = self.spent = 0.0
         self.capped = False
-        self.on_miss: Callable[[Request, str | None], None] = lambda request, key: None
 
-    def lane(self, target: Target) -> Lane:
+    def _lane(self, target: Target) -> Lane:
         if target not in self.lanes:
             shared = int(self.slots[target.is_program].limit)
             self.lanes[target] = Lane(self.scheduler, min(target.concurrency or shared, shared))
         return self.lanes[target]
 
-    @staticmethod
-    def cache_key(request: Request, sample: Json) -> tuple[str, str]:
-        material = CREDENTIALS.dump({"sent": request.shown, **request.keyed, **sample}, canonical_json)
-        return sha256(material), material
-
-    def _caches(self, request: Request) -> bool:
-        bypassed = self.policy.no_grader_cache and request.kind != "provider"
-        return self.cache is not None and request.cacheable and not bypassed
-
-    async def peek(self, request: Request, sample: Json) -> Answer | None:
-        """The stored answer, if there is one. Nothing is called."""
-        if not self._caches(request):
-            return None
-        key = self.cache_key(request, sample)[0]
-        return self._from_local(request, key) or await self._from_shared(request, key)
-
-    async def call(self, request: Request, sample: Json) -> Answer:
-        """`sample` is the repeat index and the test's salt."""
-        key, material = self.cache_key(request, sample) if request.cacheable else (None, "")
-        if key is None or not self._caches(request):
-            return await self._fetch(request, key)
-        if key not in self.flights:
-            return self._from_local(request, key) or await self._lead(request, key, material)
-        flight, leader = self.flights[key]
-        try:
-            first: Answer = await flight
-        except Failure:
-            if leader == request.target:
-                raise
-            return await self.call(request, sample)  # this provider has its own key and its own timeout
-        reply = self._parse(request, first.stored)  # this provider may have its own prices
-        return first._replace(reply=reply, attempts=0, cached_at=first.cached_at or timestamp())
-
-    async def _lead(self, request: Request, key: str, material: str) -> Answer:
-        """Make the call that equal requests wait for."""
-        flight = Event()
-        self.flights[key] = flight, request.target
-        try:
-            answer = await self._from_shared(request, key)
-            if answer is None:
-                answer = await self._fetch(request, key)
-                await self._store(request, answer, material)
-        except Failure as failure:
-            self.scheduler.settle(flight, error=failure)
-            raise
-        finally:
-            del self.flights[key]
-        self.scheduler.settle(flight, answer)
-        return answer
-
-    def _from_local(self, request: Request, key: str) -> Answer | None:
-        assert self.cache is not None
-        entry = self.cache.get(key)
-        answer = entry and self._replayed(request, entry)
-        if entry and not answer:
-            self.cache.drop(key)
-        return answer or None
-
-    async def _from_shared(self, request: Request, key: str) -> Answer | None:
-        entry = await self.shared.get(key) if self.shared else None
-        answer = entry and self._replayed(request, entry)
-        if entry and answer and self.cache:
-            self.cache.put(entry)
-        return answer or None
-
-    def _replayed(self, request: Request, entry: Entry) -> Answer | None:
-        try:
-            stored = parse_json(entry.reply)
-            reply = self._parse(request, stored)
-        except (Failure, ValueError, LookupError, TypeError):  # a damaged entry is a miss
-            return None
-        if entry.script != request.script:
-            advice = 'change its cache_salt, or write cache_salt: "$digest: FILE"'
-            self.warn(f"the script of {request.target.name} was edited after its answers were cached ({advice})")
-        is_service = not (request.target.model or request.target.is_program)
-        if (
-            is_service
-            and not self.policy.cache_only
-            and {"salt", "test_salt"}.isdisjoint(json_or_none(entry.request) or ())
-        ):
-            advice = "when the service changes, set or change its cache_salt, or pass --no-cache"
-            self.warn(f"{request.target.name} is answered from the cache, which cannot see it change ({advice})")
-        return None if reply.fault else Answer(reply, entry.latency_ms, 0, entry.key, entry.created_at, stored)
-
-    def _parse(self, request: Request, stored: Any) -> Reply:
-        reply = request.parse(stored)
-        return self.marking_refusal(reply) if request.kind == "provider" else reply
-
-    def marking_refusal(self, reply: Reply) -> Reply:
-        if not self.runner.refusal_patterns or reply.empty_reason:
-            return reply
-        try:
-            with CPU_LIMIT:
-                refused = any(re.search(pattern, as_text(reply.output)) for pattern in self.runner.refusal_patterns)
-        except OverLimit as error:
-            raise Failure("assert_failed", f"runner.refusal_patterns: {error}") from None
-        return reply._replace(empty_reason="refusal") if refused else reply
-
-    async def _store(self, request: Request, answer: Answer, material: str) -> None:
-        assert self.cache is not None and answer.key is not None
-        reply, mode, text = answer.reply, self.policy.store_empty, dump_json(answer.stored)
-        wanted = mode == "always" or (mode == "reproducible" and reply.empty_reason in REPRODUCIBLE_EMPTIES)
-        # Masking a stored reply could change its verdict, so a reply that holds a credential is not stored at all.
-        if reply.fault or (reply.empty_reason and not wanted) or CREDENTIALS.found_in(text):
-            return
-        model, reason = (name and clip(name) for name in (request.target.model or reply.model, reply.empty_reason))
-        entry = Entry(
-            answer.key, request.kind, model, timestamp(), answer.latency_ms, reason, request.script, text, material
-        )
-        self.cache.put(entry)
-        if self.shared:
-            await self.shared.put(entry)
-
-    async def _fetch(self, request: Request, key: str | None) -> Answer:
-        if self.policy.dry_run or (self.policy.cache_only and (request.cacheable or request.kind != "checker")):
-            self.on_miss(request, key)
-            raise self._miss(request, key)
-        sent, reply, attempts = await (self._batched(request) if request.batch else self._live(request))
-        return Answer(reply, sent.latency_ms, attempts, key, None, sent.reply)
-
-    @staticmethod
-    def _miss(request: Request, key: str | None) -> Failure:
-        why = f"this request is new: {request_gist(request.shown)} (key {(key or '')[:12]}; record it first)"
-        if key is None:
-            why = "a latency budget needs a live call, and a program is cached only with a cache_salt"
-        message = f"--cache-only has no answer from {request.target.name}; {why}"
-        return Failure("cache_miss", message, details={"request": request.shown, "cache_key": key})
-
-    async def _batched(self, request: Request) -> tuple[Sent, Reply, int]:
-        assert request.batch is not None
-        (item, for_many), lane = request.batch, self.lane(request.target)
+    async def call(self, request: Request) -> Answer:
+        if request.batch is None:
+            return await self._with_retries(request)
+        (item, for_many), lane = request.batch, self._lane(request.target)
         if lane.batch is None or not lane.batch.takes(item):
             lane.batch = Batch()
-            lane.batch.done = self.scheduler.spawn(self._live(for_many(lane.batch.items), lane.batch))
-        batch = lane.batch
-        position = batch.add(item)
+            lane.batch.done = self.scheduler.spawn(self._when_idle(for_many(lane.batch.items), lane.batch))
+        batch, position = lane.batch, lane.batch.add(item)
         try:
-            sent, _, attempts = await batch.done
+            whole: Answer = await batch.done
         except Failure as failure:
             if len(batch.items) == 1 or failure.halts or failure.kind == "provider_rate_limit":
                 raise
-            return await self._live(request)  # one bad input must not fail those that travelled with it
-        return Sent(sent.reply[position], sent.latency_ms), request.parse(sent.reply[position]), attempts
+            return await self._with_retries(request)  # one bad input must not fail those that travelled with it
+        return whole._replace(reply=request.parse(whole.stored[position]), stored=whole.stored[position])
 
-    async def _live(self, request: Request, batch: Batch | None = None) -> tuple[Sent, Reply, int]:
-        lane, attempts = self.lane(request.target), 0
-        if batch:
-            await self.scheduler.idle()
+    async def _when_idle(self, request: Request, batch: Batch) -> Answer:
+        await self.scheduler.idle()
+        return await self._with_retries(request, batch.close)
+
+    async def _with_retries(self, request: Request, before_sending: Callable[[], None] = lambda: None) -> Answer:
+        lane, attempts = self._lane(request.target), 0
         while True:
             try:
                 async with lane.slots:
@@ -5119,24 +4968,23 @@ class Caller:
                         if not await self._admit(lane):
                             continue
                         attempts += 1
-                        if batch:
-                            batch.open = False
+                        before_sending()
                         sent = await self.scheduler.in_thread(request.send, self.transport)
-                reply = self._parse(request, sent.reply)
+                reply = request.parse(sent.reply)
             except Failure as failure:
                 failure.attempts = attempts
                 await self._back_off(lane, failure)
             else:
                 lane.speed_up()
                 self._charge(request.target, reply)
-                return sent, reply, attempts
+                return Answer(reply, sent.latency_ms, attempts, stored=sent.reply)
 
     async def _admit(self, lane: Lane) -> bool:
         """Wait for the rate limit. Gives False if the target was paused meanwhile; raises if it is halted."""
         while True:
             if lane.halted:
                 raise Failure(lane.halted.kind, lane.halted.message, details=lane.halted.details, halts=True)
-            if self.policy.max_cost is not None and self.spent >= self.policy.max_cost:
+            if self.max_cost is not None and self.spent >= self.max_cost:
                 self.capped = True
                 raise Failure("max_cost_reached", "the call was not made, since --max-cost was reached", halts=True)
             moment = time.monotonic()
@@ -5174,12 +5022,154 @@ class Caller:
         if target.model and not target.rates:
             advice = f"set its pricing; the built-in rates are of {RATES_DATE}"
             self.warn(f'no rate is known for the model "{target.model}", so it has no cost ({advice})')
-        elif reply.cost is None and self.policy.max_cost is not None and not reply.empty_reason:
+        elif reply.cost is None and self.max_cost is not None and not reply.empty_reason:
             if target.rates:
                 self.spent = math.inf
                 self.warn(f"{target.name} reports no usage, so --max-cost cannot be kept, and no more calls are made")
             else:
                 self.warn(f"{target.name} reports no cost, so whatever it spends is outside --max-cost")
+
+
+# ======================================================================================================================
+# Cached calls: the one path of every call: its key, the cache, and one flight for equal requests
+# ======================================================================================================================
+
+REPRODUCIBLE_EMPTIES = frozenset({"truncated", "tool_use_only", "output_expr_empty"})
+
+
+def cache_key(request: Request, sample: Json) -> tuple[str, str]:
+    """The key, and the text that it is the hash of. `sample` is the repeat index and the test's salt."""
+    material = CREDENTIALS.dump({"sent": request.shown, **request.keyed, **sample}, canonical_json)
+    return sha256(material), material
+
+
+def request_gist(shown: Any) -> str:
+    """The part of a request that a person would know it by."""
+    body = dig(shown, "body") or dig(shown, "input")
+    turns = dig(body, "messages") or dig(body, "prompt", "messages")
+    last = dig(turns, len(turns) - 1, "content") if isinstance(turns, list) else None
+    parts = (last, dig(body, "prompt", "text"), dig(body, "input"), dig(body, "vars"), body)
+    return quoted(next(filter(None, parts), dig(shown, "url")), 120)
+
+
+def cache_miss(request: Request, key: str | None) -> Failure:
+    why = "a latency budget needs a live call, and a program is cached only with a cache_salt"
+    if key:
+        why = f"this request is new: {request_gist(request.shown)} (key {key[:12]}; record it first)"
+    message = f"--cache-only has no answer from {request.target.name}; {why}"
+    return Failure("cache_miss", message, details={"request": request.shown, "cache_key": key})
+
+
+class Caller:
+    """Answers requests, from the cache or by a call. A run has one, and everything that it calls goes through it."""
+
+    def __init__(self, suite: Suite, policy: Policy, transport: Transport, cache: Cache | None) -> None:
+        self.warn, self.policy, self.cache = suite.warn, policy, cache
+        self.scheduler = Scheduler(cache.flush if cache else lambda: None)
+        self.live = Dispatcher(suite, policy, transport, self.scheduler)
+        self.shared: SharedTier | None = None
+        self.flights: dict[str, tuple[Event, Target]] = {}
+        self.on_miss: Callable[[Request, str | None], None] = lambda request, key: None
+
+    def run(self, cases: Iterator[Work], tick: Callable[[], None] = lambda: None) -> None:
+        self.scheduler.run(cases, self.live.window, tick)
+
+    def _cache_for(self, request: Request) -> Cache | None:
+        bypassed = self.policy.no_grader_cache and request.kind != "provider"
+        return self.cache if request.cacheable and not bypassed else None
+
+    async def peek(self, request: Request, sample: Json) -> Answer | None:
+        """The stored answer, if there is one. Nothing is called."""
+        if (cache := self._cache_for(request)) is None:
+            return None
+        key = cache_key(request, sample)[0]
+        return self._from_local(cache, request, key) or await self._from_shared(cache, request, key)
+
+    async def call(self, request: Request, sample: Json) -> Answer:
+        key, material = cache_key(request, sample) if request.cacheable else (None, "")
+        if key is None or (cache := self._cache_for(request)) is None:
+            return await self._fetch(request, key)
+        if key not in self.flights:
+            return self._from_local(cache, request, key) or await self._lead(cache, request, key, material)
+        flight, leader = self.flights[key]
+        try:
+            first: Answer = await flight
+        except Failure:
+            if leader == request.target:
+                raise
+            return await self.call(request, sample)  # this provider has its own key and its own timeout
+        reply = request.parse(first.stored)  # this provider may have its own prices
+        return first._replace(reply=reply, attempts=0, cached_at=first.cached_at or timestamp())
+
+    async def _lead(self, cache: Cache, request: Request, key: str, material: str) -> Answer:
+        """Make the call that equal requests wait for."""
+        flight = Event()
+        self.flights[key] = flight, request.target
+        try:
+            answer = await self._from_shared(cache, request, key)
+            if answer is None:
+                answer = await self._fetch(request, key)
+                if entry := self._entry(request, answer, key, material):
+                    cache.put(entry)
+                    if self.shared:
+                        await self.shared.put(entry)
+        except Failure as failure:
+            self.scheduler.settle(flight, error=failure)
+            raise
+        finally:
+            del self.flights[key]
+        self.scheduler.settle(flight, answer)
+        return answer
+
+    async def _fetch(self, request: Request, key: str | None) -> Answer:
+        if self.policy.dry_run or (self.policy.cache_only and (request.cacheable or request.kind != "checker")):
+            self.on_miss(request, key)
+            raise cache_miss(request, key)
+        return (await self.live.call(request))._replace(key=key)
+
+    def _from_local(self, cache: Cache, request: Request, key: str) -> Answer | None:
+        if (entry := cache.get(key)) is None:
+            return None
+        if (answer := self._replayed(request, entry)) is None:
+            cache.drop(key)
+        return answer
+
+    async def _from_shared(self, cache: Cache, request: Request, key: str) -> Answer | None:
+        if self.shared is None or (entry := await self.shared.get(key)) is None:
+            return None
+        if answer := self._replayed(request, entry):
+            cache.put(entry)
+        return answer
+
+    def _replayed(self, request: Request, entry: Entry) -> Answer | None:
+        try:
+            stored = parse_json(entry.reply)
+            reply = request.parse(stored)
+        except (Failure, ValueError, LookupError, TypeError):  # a damaged entry is a miss
+            return None
+        self._warn_if_stale(request, entry)
+        return None if reply.fault else Answer(reply, entry.latency_ms, 0, entry.key, entry.created_at, stored)
+
+    def _warn_if_stale(self, request: Request, entry: Entry) -> None:
+        target = request.target
+        if entry.script != request.script:
+            advice = 'change its cache_salt, or write cache_salt: "$digest: FILE"'
+            self.warn(f"the script of {target.name} was edited after its answers were cached ({advice})")
+        if target.model or target.is_program or self.policy.cache_only:
+            return
+        if {"salt", "test_salt"}.isdisjoint(json_or_none(entry.request) or ()):
+            advice = "when the service changes, set or change its cache_salt, or pass --no-cache"
+            self.warn(f"{target.name} is answered from the cache, which cannot see it change ({advice})")
+
+    def _entry(self, request: Request, answer: Answer, key: str, material: str) -> Entry | None:
+        """None for an answer that is not to be stored."""
+        reply, mode, text = answer.reply, self.policy.store_empty, dump_json(answer.stored)
+        wanted = mode == "always" or (mode == "reproducible" and reply.empty_reason in REPRODUCIBLE_EMPTIES)
+        # Masking a stored reply could change its verdict, so a reply that holds a credential is not stored at all.
+        if reply.fault or (reply.empty_reason and not wanted) or CREDENTIALS.found_in(text):
+            return None
+        model, reason = (name and clip(name) for name in (request.target.model or reply.model, reply.empty_reason))
+        return Entry(key, request.kind, model, timestamp(), answer.latency_ms, reason, request.script, text, material)
 
 
 # ======================================================================================================================
@@ -5281,7 +5271,7 @@ class Provider(ProviderSpec):
 
     @cached_property
     def templates(self) -> list[Compiled]:
-        return [compiled(template) for template in templates_in(as_message(self))]
+        return [compiled(template) for template in templates_in(map_parts(unbare, self))]
 
     @cached_property
     def key_extras(self) -> Json:
@@ -5598,7 +5588,7 @@ class Service(Provider):
     def check(self, source: Source) -> None:
         text = as_data(self.body)
         if isinstance(text, str) and re.match(r'\s*[{\[]\s*"', text) and "json" in self._content_type(self.headers):
-            raise Invalid(Problem("write a JSON body as a YAML map, so that quotes in a value stay valid", "body"))
+            raise Invalid("write a JSON body as a YAML map, so that quotes in a value stay valid", "body")
 
     @staticmethod
     def _content_type(headers: Json) -> str:
@@ -5747,7 +5737,7 @@ class Model(Provider):
         for name in self.variables:
             CREDENTIALS.declare(name)
         if self.params.get("stream") or self.request.body.get("stream"):
-            raise Invalid(Problem("replies are read whole, so remove `stream`", "params"))
+            raise Invalid("replies are read whole, so remove `stream`", "params")
 
     @property
     def variables(self) -> Sequence[str]:
@@ -6259,9 +6249,9 @@ def evaluate_on(expression: Template, subject: Subject) -> Any:
             scope["output_json"] = jinja2.StrictUndefined(f"the output is not JSON: {quoted(subject.text)}")
     try:
         return render(expression, scope, subject.ask.env)
+    except UnfitData as error:
+        raise BrokenOnOutput(str(error)) from None
     except RenderError as error:
-        if error.data_fault:
-            raise BrokenOnOutput(str(error)) from None
         raise Failure("assert_failed", str(error)) from None
 
 
@@ -6345,16 +6335,12 @@ def not_a_file(value: Any, source: Source) -> Any:
 def read_literal_text(value: Any, source: Source) -> Any:
     if type(value) is str and "{{" not in value:
         return not_a_file(value, source)
-    raw = False
     if is_form(value, "$expr"):
         return read_value(value, source)
-    if is_form(value, "$raw"):
-        value, raw = form_argument(value, "$raw"), True
-    elif is_form(value, "$file"):
-        value, raw = file_form({"parse": False, **value}, source)
-        if isinstance(value, str) and value.endswith("\n") and value.count("\n") == 1:
-            source.warn(f"the value {quoted(value)} ends in its file's newline, which an answer must have too")
-    text = read_scalar(value)
+    content, raw = unwrapped(value, source, False)
+    text = read_scalar(content)
+    if is_form(value, "$file") and text.endswith("\n") and text.count("\n") == 1:
+        source.warn(f"the value {quoted(text)} ends in its file's newline, which an answer must have too")
     return Suspect(text) if "{{" in text and not raw else text
 
 
@@ -6366,16 +6352,15 @@ LITERAL_LIST = list_of(LITERAL_TEXT, filled=True)
 def LITERAL_TEXTS(value: Any, source: Source) -> Any:
     if is_form(value, "$expr"):
         return read_value(value, source)
-    if is_form(value, "$raw") and isinstance(value["$raw"], list):
-        return LITERAL_LIST.read([{"$raw": item} for item in value["$raw"]], source)
-    return LITERAL_LIST.read(file_form(value, source)[0] if is_form(value, "$file") else value, source)
+    items, raw = unwrapped(value, source)
+    return LITERAL_LIST.read([{"$raw": item} for item in items] if raw and isinstance(items, list) else items, source)
 
 
 def wanted_text(value: Any, step: str = "value") -> str:
     if value is None or isinstance(value, (list, tuple, dict)):
-        raise Invalid(Problem(f"expected text, got {quoted(value)}", step))
+        raise Invalid(f"expected text, got {quoted(value)}", step)
     if value == "":
-        raise Invalid(Problem("is empty, so the check would say nothing about the answer", step))
+        raise Invalid("is empty, so the check would say nothing about the answer", step)
     return printed(value)
 
 
@@ -6418,7 +6403,7 @@ class Regex(OneLiteral):
 
     def check_values(self) -> None:
         if problem := regex_problem(wanted_text(self.value)):
-            raise Invalid(Problem(problem, "value"))
+            raise Invalid(problem, "value")
 
     def judge(self, subject: Subject) -> Outcome:
         match = self.pattern.search(subject.text)
@@ -6433,7 +6418,7 @@ class ContainsSeveral(Assertion):
 
     def check_values(self) -> None:
         if not isinstance(self.values, (list, tuple)) or not self.values:
-            raise Invalid(Problem(f"expected a list that is not empty, got {quoted(self.values)}", "values"))
+            raise Invalid(f"expected a list that is not empty, got {quoted(self.values)}", "values")
         for value in self.values:
             wanted_text(value, "values")
 
@@ -6527,7 +6512,7 @@ class CalledTool(Assertion):
 
     def check_values(self) -> None:
         if not isinstance(self.args, dict):
-            raise Invalid(Problem(f"expected a map, got {quoted(self.args)}", "args"))
+            raise Invalid(f"expected a map, got {quoted(self.args)}", "args")
 
     def _mismatch(self, arguments: Any) -> str | None:
         for name, value in self.args.items():
@@ -6621,7 +6606,7 @@ class Numeric(TextReference):
     def wanted(self) -> Decimal:
         found = re.fullmatch(rf"\+?{NUMBER}\s*[$€£¥₹%]?", wanted_text(self.value).strip())
         if found is None:
-            raise Invalid(Problem(f"expected a number such as 1234.5, got {quoted(self.value)}", "value"))
+            raise Invalid(f"expected a number such as 1234.5, got {quoted(self.value)}", "value")
         return as_decimal(found)
 
     def check_values(self) -> None:
@@ -6658,7 +6643,7 @@ class Overlap(TextReference):
 
     def check_values(self) -> None:
         if not words(wanted_text(self.value)):
-            raise Invalid(Problem("has no words to compare", "value"))
+            raise Invalid("has no words to compare", "value")
 
     def judge(self, subject: Subject) -> Outcome:
         score = (token_f1 if self.kind == "token-f1" else rouge_l)(words(printed(self.value)), words(subject.text))
@@ -6802,7 +6787,7 @@ def verdict_fault(verdict: Any, reply: Reply) -> str | None:
     if not isinstance(verdict, dict):
         return f"the judge gave no verdict, but said {quoted(reply.output)}"
     for name, field in VERDICT_SCHEMA["properties"].items():
-        if not JSON_TYPES[field["type"]](verdict.get(name)):
+        if not is_of_type(field["type"], verdict.get(name)):
             return f'the verdict has no {field["type"]} "{name}": {quoted(verdict, 160)}'
     return (
         None if 0 <= verdict["score"] <= 1 else f"the verdict's score of {quoted(verdict['score'])} is outside 0 to 1"
@@ -7020,7 +7005,7 @@ def is_settled(results: Sequence[Json], threshold: float | None) -> bool:
 
 
 async def check_all(checks: Sequence[Assertion], subject: Subject, caller: Caller) -> list[Json]:
-    runner, threshold = caller.runner, subject.ask.cell.test.threshold
+    runner, threshold = subject.ask.suite.spec.runner, subject.ask.cell.test.threshold
     results = [
         assertion_result(check, "skipped", None, "it could not change the verdict")
         if isinstance(check, Graded)
@@ -7092,7 +7077,7 @@ def render_vars(test: Test, suite: Suite, env: EnvReader) -> Json:
         try:
             variables[name] = render(value, {}, env)
         except RenderError as error:
-            apart = "vars cannot see one another; " if "undefined" in str(error) else ""
+            apart = "vars cannot see one another; " if isinstance(error, UndefinedName) else ""
             raise Failure("render_failed", f'test "{test.id}", var "{name}": {error} ({apart}{RAW_ADVICE})') from None
         warn_if_outside(templates, f'the var "{name}" of test "{test.id}"', suite)
     return variables
@@ -7272,12 +7257,22 @@ class Evaluator:
         try:
             request = provider.request_for(ask)
             if isinstance(request, Reply):
-                return Attempt(provider, None, Answer(self.caller.marking_refusal(request), 0.0, 1))
-            shown = request.shown
+                return Attempt(provider, None, Answer(self._marking_refusal(request), 0.0, 1))
+            shown, parse = request.shown, request.parse
+            if self.runner.refusal_patterns:  # the cache must know a refusal for one, too
+                request = request._replace(parse=lambda stored: self._marking_refusal(parse(stored)))
             answer = await self.caller.call(request._replace(cacheable=False) if timed else request, ask.sample)
             return Attempt(provider, shown, answer)
         except Failure as failure:
             return Attempt(provider, shown, None, failure)
+
+    def _marking_refusal(self, reply: Reply) -> Reply:
+        try:
+            with CPU_LIMIT:
+                refused = any(re.search(pattern, as_text(reply.output)) for pattern in self.runner.refusal_patterns)
+        except OverLimit as error:
+            raise Failure("assert_failed", f"runner.refusal_patterns: {error}") from None
+        return reply._replace(empty_reason=reply.empty_reason or "refusal") if refused else reply
 
     def _hands_on(self, attempt: Attempt) -> bool:
         if attempt.answer:
@@ -8624,11 +8619,6 @@ class Needs:
         ]
 
 
-def raise_problems(problems: Sequence[str]) -> None:
-    if problems:
-        raise Invalid(*problems)
-
-
 # ======================================================================================================================
 # Runner: a whole run, from its plan to its upload
 # ======================================================================================================================
@@ -8759,35 +8749,27 @@ def run_cases(plan: Plan, evaluator: Evaluator, writer: RunWriter) -> str | None
 
     async def run_case(cell: Cell) -> None:
         case = await evaluator.evaluate(cell)
-        never_began = caller.capped and case["error_class"] == "max_cost_reached" and not case["asserts"]
+        never_began = caller.live.capped and case["error_class"] == "max_cost_reached" and not case["asserts"]
         if not never_began:
             writer.add(case)
         progress.tick()
 
     try:
-        caller.scheduler.run(map(run_case, plan.grid), caller.window, progress.tick)
+        caller.run(map(run_case, plan.grid), progress.tick)
     except KeyboardInterrupt:
         return "interrupted"
     finally:
         progress.erase()
-    caller.transport.programs.check_in_step()
-    return "max_cost" if caller.capped else None
+    caller.live.transport.programs.check_in_step()
+    return "max_cost" if caller.live.capped else None
 
 
 def upload(run: Run, server: ResultsServer) -> None:
-    """Sending a run twice stores it once, so a failed attempt is simply made again."""
     body = run.document_bytes()
     if len(body) > MAX_UPLOAD_BYTES:
         raise Error(f"it is larger than the limit of {MAX_UPLOAD_BYTES // MB} MB (--no-raw makes runs smaller)")
-    for wait in (0.25, 1, 0):
-        try:
-            if server.call("POST", "runs", "run_id", body=body)["run_id"] != run.run_id:
-                raise Error(f"{server.name} did not confirm it")
-            return
-        except Failure as failure:
-            if not (wait and failure.retriable):
-                raise
-        time.sleep(wait)
+    if server.call("POST", "runs", "run_id", body=body)["run_id"] != run.run_id:
+        raise Error(f"{server.name} did not confirm it")
 
 
 def share(run: Run, server_url: str | None, reference: str | None = None) -> str:
@@ -8881,8 +8863,7 @@ def dry_run(options: Options) -> Json:
     plan, estimate = Plan(options, dry_run=True), Estimate()
     with plan.evaluator() as evaluator:
         evaluator.caller.on_miss = estimate.add_call
-        cases = (estimate.add_case(evaluator, cell) for cell in plan.grid)
-        evaluator.caller.scheduler.run(cases, evaluator.caller.window)
+        evaluator.caller.run(estimate.add_case(evaluator, cell) for cell in plan.grid)
     raise_problems(estimate.problems)
     return estimate.figures()
 
@@ -8904,8 +8885,7 @@ def validate(path: str) -> tuple[Suite, Grid, Needs]:
     needs = Needs(suite, grid)
     models = (provider for provider in needs.providers.values() if isinstance(provider, Model))
     oauth = [f"{model.target.name}: {mistake}" for model in models for mistake in model.auth_mistakes()]
-    if problems := [*problems, *map(Problem, needs.budget_problems() + oauth)]:
-        raise Invalid(*problems)
+    raise_problems([*problems, *needs.budget_problems(), *oauth])
     return suite, grid, needs
 
 
@@ -9084,7 +9064,7 @@ def audit(path: str, selection: Selection, graded: bool, cache_dir: str | None) 
         async def one(position: int, test: Test) -> None:
             findings[position] = await audit_test(test, grid, suite, caller, graded)
 
-        caller.scheduler.run(itertools.starmap(one, enumerate(grid.tests)), caller.window)
+        caller.run(itertools.starmap(one, enumerate(grid.tests)))
     return [findings[position] for position in sorted(findings)]
 
 
@@ -11982,8 +11962,8 @@ def resolved_var(name: str, variables: Json, chain: tuple[str, ...] = ()) -> Any
         raise Invalid(f'the var "{name}" refers to itself, or through too many others (write its value out)')
     words = re.findall(r"\w+", " ".join(re.findall(NUNJUCKS_TAG, value)))
     seen = {word: resolved_var(word, variables, (*chain, name)) for word in variables.keys() & words}
-    unknown = set(re.findall(r"\{\{\s*([A-Za-z_]\w*)", value)) - {"env", *seen}
-    if (unknown and "{%" not in value) or re.search(r"(?m)\{%[^%]*$|\{\{[^}]*$|\{#[^#]*$", value):
+    unset = set(re.findall(r"\{\{\s*([A-Za-z_]\w*)", value)) - {"env", *seen}
+    if (unset and "{%" not in value) or re.search(r"(?m)\{%[^%]*$|\{\{[^}]*$|\{#[^#]*$", value):
         # With an unknown var or an open tag it is no template to promptfoo, but for the known vars that it prints.
         return re.sub(PRINTED_VAR, lambda tag: filled_in(tag[0], seen) if tag[1] in seen else tag[0], value)
     return filled_in(value, seen)
@@ -12028,7 +12008,7 @@ class Importer:
         try:
             self.defaults = self.files.test(self.config.get("defaultTest"))
         except Invalid as invalid:  # every test would lose its checks
-            raise Invalid(*invalid.under("defaultTest", (shown_path(path), 0))) from None
+            raise Invalid.of(invalid.under("defaultTest", (shown_path(path), 0))) from None
         self.graders = PromptfooGraders(self.files)
         self.names: dict[str, str] = {}  # promptfoo's id for each of ours
         self.tests = [merged_tests({**self.defaults, "assert": []}, test) for test in self._all_tests()]
@@ -12549,8 +12529,7 @@ def validate_command(args: Arguments) -> int:
 def sound_suite(path: str) -> Suite:
     """A suite for a command that calls nothing, and that does not read its tests."""
     suite = Suite(path, keyless=True)
-    if suite.problems:
-        raise Invalid(*suite.problems)
+    raise_problems(suite.problems)
     return suite
 
 
