@@ -77,8 +77,14 @@ Each section has one job, and uses only what stands above it.
     promptfoo's assertions    each as ours, or as a note and a check that fails
     Importer                  promptfoo configs as suites
     Python API                what `import domarinn` is for; the command line is a layer over it
-    Commands                  what each command does with its arguments
-    Command line              the commands and their flags
+    Command line              how a command is declared, the flags that several share, and dispatch
+    Command output            standard output and report files
+    Commands that run         run and merge
+    Commands on suites        init, validate, list, audit, import and schema
+    Commands on stored runs   runs, view, diff and ci-summary
+    Commands on the cache     look at it, trim it, export it and import it
+    Commands for a team       server, share and baseline
+    Entry points              the command line as a function, and as a whole process
 """
 
 from __future__ import annotations
@@ -436,6 +442,10 @@ def without_none(values: Json) -> Json:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def without(values: Json, names: Collection[str]) -> Json:
+    return {name: value for name, value in values.items() if name not in names}
+
+
 def dig(value: Any, *steps: str | int) -> Any:
     """A field of someone else's JSON, or None if the path is not there."""
     for step in steps:
@@ -654,6 +664,10 @@ def seconds_between(earlier: str, later: str) -> float:
     return round(seconds(later) - seconds(earlier), 3)
 
 
+def age(stamp: str, now: str) -> str:
+    return duration(max(seconds_between(stamp, now), 1))
+
+
 # ======================================================================================================================
 # YAML: the 1.2 core schema, with the line of every key
 # ======================================================================================================================
@@ -864,9 +878,8 @@ class YamlReader:
             if name == "<<" and not getattr(event, "style", None):
                 merged += [(event, part) for part in (value if isinstance(value, list) else [value])]
             elif value is None and start.flow_style:
-                self.refuse(
-                    event, f'{quoted(name)} has no value (quote a value that holds a comma, or starts with "{{{{")'
-                )
+                advice = 'quote a value that holds a comma, or starts with "{{"'
+                self.refuse(event, f"{quoted(name)} has no value ({advice})")
             elif name in found:
                 self.refuse(event, f'the key "{name}" is repeated (first at {place_text(found.places[name])})')
             else:
@@ -1175,11 +1188,8 @@ def csv_records(path: Path) -> Iterator[tuple[int, list[str], str]]:
                 yield line, cells, delimiter
             line = reader.line_num + 1
     except csv.Error as error:
-        refuse_file(
-            path,
-            f'a quote in this row is not closed properly: {clip(str(error))} (write "" for a quote in a cell)',
-            line,
-        )
+        advice = 'write "" for a quote in a cell'
+        refuse_file(path, f"a quote in this row is not closed properly: {clip(str(error))} ({advice})", line)
 
 
 def holds_rows(cells: list[str]) -> bool:
@@ -1281,13 +1291,10 @@ def yaml_rows(path: Path) -> Iterator[Row]:
 
 
 TABLE_READERS: dict[str, Callable[[Path], Iterator[Row]]] = {
-    ".csv": csv_rows,
-    ".tsv": csv_rows,
-    ".jsonl": jsonl_rows,
-    ".ndjson": jsonl_rows,
+    **dict.fromkeys((".csv", ".tsv"), csv_rows),
+    **dict.fromkeys((".jsonl", ".ndjson"), jsonl_rows),
     ".json": json_rows,
-    ".yaml": yaml_rows,
-    ".yml": yaml_rows,
+    **dict.fromkeys((".yaml", ".yml"), yaml_rows),
 }
 
 
@@ -1947,7 +1954,7 @@ class Schema:
         if not isinstance(node, dict):
             raise Invalid(f"{where}: a schema is a map, true or false, not {quoted(node)}")
         ignored = ONLY_2020 if self.draft7 else ONLY_DRAFT7
-        rules = {keyword: argument for keyword, argument in node.items() if keyword not in ignored}
+        rules = without(node, ignored)
         self.ignored |= node.keys() - (rules.keys() & SCHEMA_KEYWORDS)
         self._check_arguments(rules, where)
         applied = {"$ref": rules["$ref"]} if self.draft7 and "$ref" in rules else rules
@@ -2145,6 +2152,7 @@ def array_of(schema: Json) -> Json:
     return {"type": "array", "items": schema}
 
 
+SCHEMA_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 COUNT: Json = {"type": "integer", "minimum": 0, "maximum": 2**53}
 AMOUNT: Json = {"type": "number", "minimum": 0, "maximum": 2**53}
 SHARE: Json = {"type": "number", "minimum": 0, "maximum": 1}
@@ -2867,6 +2875,7 @@ TEST_ENTRY = either(
     FILE_REFERENCE,
     either(lambda value: is_form(value, "generator"), record(GeneratorEntry), record(TestSpec)),
 )
+FILE_TEXT = refined(FILE_REFERENCE, lambda name, source: source.folder.text(name))
 GRADER_SLOT = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 
@@ -2875,9 +2884,7 @@ class Grader(Record):
     timeout_ms: int = key(TIMEOUT, "a bound on one call to the judge or to a checker", 120_000)
     include_tool_calls: bool = key(FLAG, "show the judge the answer's tool calls", False)
     verdict_mode: str = key(choice("forced"), "how the verdict is asked for", "forced")
-    template: str | None = key(
-        refined(FILE_REFERENCE, lambda name, source: source.folder.text(name)), "file://path of the judge's prompt"
-    )
+    template: str | None = key(FILE_TEXT, "file://path of the judge's prompt")
 
     def check(self, source: Source) -> None:
         for name in ("id", "fallback", "fallback_only"):
@@ -2960,6 +2967,9 @@ def VERSION(value: Any, _source: Source) -> int:
     return 1
 
 
+PROVIDER = with_env(tagged("Provider", PROVIDERS))
+
+
 class Layers(Record):
     extends: str | None = key(FILE_REFERENCE, "a base suite to merge under this one")
     imports: tuple[str, ...] = key(list_of(FILE_REFERENCE), "fragments to merge over the base, in order", ())
@@ -2970,9 +2980,7 @@ class SuiteSpec(Layers):
     project: str | None = key(NAME, "groups suites")
     suite: str | None = key(NAME, "groups runs")
     description: str | None = key(TEXT, "free text")
-    providers: tuple[ProviderSpec, ...] = key(
-        list_of(with_env(tagged("Provider", PROVIDERS)), filled=True), "the systems under test", REQUIRED
-    )
+    providers: tuple[ProviderSpec, ...] = key(list_of(PROVIDER, filled=True), "the systems under test", REQUIRED)
     prompts: tuple[Prompt, ...] = key(list_of(record(Prompt)), "what is sent, rendered for each test", ())
     tools: tuple[Tool, ...] = key(list_of(record(Tool)), "offered to every provider, and never executed", ())
     # Tests are read later, one at a time, so that a large suite is never held twice.
@@ -2988,12 +2996,7 @@ def config_schema() -> Json:
     defs: Json = {}
     schema = SuiteSpec.json_schema(defs)
     del schema["required"]  # a base or a fragment may supply any key
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "domarinn suite",
-        **schema,
-        "$defs": defs,
-    }
+    return {"$schema": SCHEMA_DIALECT, "title": "domarinn suite", **schema, "$defs": defs}
 
 
 # ======================================================================================================================
@@ -3074,9 +3077,8 @@ def fallback_problems(providers: Sequence[ProviderSpec], warn: Warnings) -> Iter
             elif not by_id[name].forms_cases:
                 yield problem(f'"{name}" is an embeddings provider, and cannot answer')
             elif by_id[name].fallback:
-                warn(
-                    f'chains are not followed: the fallback of "{name}" is ignored when it answers for "{provider.id}"'
-                )
+                ignored = f'the fallback of "{name}" is ignored when it answers for "{provider.id}"'
+                warn(f"chains are not followed: {ignored}")
         if provider.fallback_only and provider.id not in targets:
             warn(f'provider "{provider.id}" is fallback_only, but no fallback names it, so it never runs')
     if not any(provider.forms_cases and not provider.fallback_only for provider in providers):
@@ -3226,13 +3228,14 @@ class Route(NamedTuple):
     name: str
 
 
+PORTS = {"http": 80, "https": 443}
+
+
 def find_route(scheme: str, authority: str) -> Route:
     import urllib.request
 
     origin = urlsplit(f"{scheme}://{authority}")
-    direct = Route(
-        scheme == "https", origin.hostname or "", origin.port or (443, 80)[scheme == "http"], None, {}, authority
-    )
+    direct = Route(scheme == "https", origin.hostname or "", origin.port or PORTS[scheme], None, {}, authority)
     address = urllib.request.getproxies().get(scheme)
     if not address or urllib.request.proxy_bypass(authority):
         return direct
@@ -3243,7 +3246,7 @@ def find_route(scheme: str, authority: str) -> Route:
         login = base64.b64encode(utf8(f"{unquote(proxy.username)}:{unquote(proxy.password or '')}")).decode()
         CREDENTIALS.add(login, "proxy login")
         headers["Proxy-Authorization"] = f"Basic {login}"
-    hop = (proxy.hostname, proxy.port or (443, 80)[proxy.scheme == "http"])
+    hop = (proxy.hostname, proxy.port or PORTS[proxy.scheme])
     return direct._replace(proxy=hop, proxy_headers=headers, name=f"{authority} through the proxy {hop[0]}:{hop[1]}")
 
 
@@ -3334,10 +3337,8 @@ class Http:
             response = self._on_any_connection(route, idle, request, target, end, limit)
             return response._replace(via=f" from {name}") if route.proxy and not route.secure else response
         except ssl.SSLCertVerificationError as error:
-            advice = "for a private CA, set SSL_CERT_FILE"
-            raise Failure(
-                "provider_unavailable", f"{name}: bad certificate: {error.verify_message} ({advice})"
-            ) from None
+            message = f"{name}: bad certificate: {error.verify_message} (for a private CA, set SSL_CERT_FILE)"
+            raise Failure("provider_unavailable", message) from None
         except (OSError, http.client.HTTPException, ValueError) as error:
             if time.monotonic() >= end:
                 message = f"{name}: timed out after {duration(timeout)}"
@@ -3486,7 +3487,7 @@ class Child:
         self.printed = bytearray()  # for the last request
         self.blocks: queue.Queue[bytes] = queue.Queue(64)
         marks = {"DOMARINN_PROTOCOL": "1", **({"DOMARINN_PERSISTENT": "1"} if launch.persistent else {})}
-        inherited = {name: value for name, value in os.environ.items() if name != "DOMARINN_PERSISTENT"}
+        inherited = without(dict(os.environ), ["DOMARINN_PERSISTENT"])
         try:
             self.process: Any = subprocess.Popen(
                 launch.command,
@@ -3650,10 +3651,8 @@ class Programs:
     @staticmethod
     def _check_in_step(child: Child) -> None:
         """A line too many means that earlier answers may have gone to the wrong cases."""
-        if not child.blocks.empty() and (extra := child.blocks.queue[0].strip()):
-            failure = child.failure(
-                f"printed {quoted(extra.decode('utf-8', 'replace'))} unasked (print one line a request)"
-            )
+        if not child.blocks.empty() and (extra := child.blocks.queue[0].decode("utf-8", "replace").strip()):
+            failure = child.failure(f"printed {quoted(extra)} unasked (print one line a request)")
             failure.halts = True
             raise failure
 
@@ -3733,9 +3732,7 @@ class Test(NamedTuple):
     place: Place | None
 
     def allows(self, provider: ProviderSpec) -> bool:
-        return provider.id not in self.skip_providers and (
-            not self.only_providers or provider.id in self.only_providers
-        )
+        return provider.id not in self.skip_providers and provider.id in (self.only_providers or [provider.id])
 
 
 class Spool:
@@ -3999,9 +3996,8 @@ class TestLoader:
         self._check_asserts(spec.assert_)
         for name, value in spec.vars.items():
             if names_a_file(value, self.suite.source):
-                self.suite.warn(
-                    f'the var "{name}" is the text {quoted(value)} (for the content, use !file)', "file var"
-                )
+                message = f'the var "{name}" is the text {quoted(value)} (for the content, use !file)'
+                self.suite.warn(message, "file var")
 
     def _check_asserts(self, asserts: Sequence[AssertionSpec]) -> None:
         for assertion in asserts:
@@ -4125,9 +4121,8 @@ def select_tests(tests: Spool, selection: Selection, allow_empty: bool) -> Spool
     if not allow_empty:  # a misspelt name beside a right one would shrink the run unseen
         chosen("tag", selection.tags, dict.fromkeys(tags))
         if unmatched := matchers.keys() - matched:
-            raise UsageError(
-                f'--filter: no test id matches "{min(unmatched)}", so it gives no cases (see `list tests`)'
-            )
+            advice = "see `list tests`"
+            raise UsageError(f'--filter: no test id matches "{min(unmatched)}", so it gives no cases ({advice})')
     return selected
 
 
@@ -4480,9 +4475,8 @@ class Cache:
 
     def _set_aside(self, cause: object) -> sqlite3.Connection:
         if self.warn is None:
-            raise Error(
-                f"{shown_path(self.path)} is damaged: {cause} (the next run sets it aside and starts a new one)"
-            )
+            advice = "the next run sets it aside and starts a new one"
+            raise Error(f"{shown_path(self.path)} is damaged: {cause} ({advice})")
         aside = f"{self.path}.corrupt-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         for suffix in ("-wal", "-shm", ""):
             with contextlib.suppress(OSError):
@@ -4532,10 +4526,8 @@ class Cache:
             self.query("DELETE FROM entries WHERE key = ?", key)
 
     def keys(self, prefix: str = "") -> list[str]:
-        return [
-            row[0]
-            for row in self.query("SELECT key FROM entries WHERE key >= ?1 AND key < ?1 || 'g' ORDER BY key", prefix)
-        ]
+        rows = self.query("SELECT key FROM entries WHERE key >= ?1 AND key < ?1 || 'g' ORDER BY key", prefix)
+        return [key for (key,) in rows]
 
     def remove(self, condition: str, *arguments: Any) -> int:
         before = self.database.total_changes
@@ -4672,11 +4664,8 @@ class Bucket:
         self.login = AwsLogin(*map(CREDENTIALS.declare, names))
         endpoint = urlsplit(spec.endpoint or f"https://s3.{self.region}.amazonaws.com")
         # An address has no subdomains, and a dot in a bucket's name breaks the certificate's wildcard.
-        in_path = (
-            spec.force_path_style
-            or "." in spec.bucket
-            or re.fullmatch(r"[\d.]+|.*:.*|localhost", endpoint.hostname or "")
-        )
+        is_address = re.fullmatch(r"[\d.]+|.*:.*|localhost", endpoint.hostname or "")
+        in_path = spec.force_path_style or is_address or "." in spec.bucket
         folders = filter(None, (endpoint.path.strip("/"), spec.bucket if in_path else "", spec.prefix.strip("/")))
         host = endpoint.netloc if in_path else f"{spec.bucket}.{endpoint.netloc}"
         self.url = "/".join((f"{endpoint.scheme}://{host}", *map(quote, folders)))
@@ -4707,6 +4696,7 @@ class SharedTier:
 
     def __init__(self, store: ResultsServer | Bucket, scheduler: Scheduler, warn: Warnings) -> None:
         self.store, self.scheduler, self.warn = store, scheduler, warn
+        self.name = f"the shared cache {store.name}"
         self.slots = Semaphore(scheduler, 16)
         self.readable = self.writable = True
 
@@ -4715,12 +4705,10 @@ class SharedTier:
             async with self.slots:
                 return await self.scheduler.in_thread(self.store.get_entry, key) if self.readable else None
         except UsageError as error:
-            self.warn(f"an entry in the shared cache {self.store.name} was refused: {error}", "shared entry")
+            self.warn(f"an entry in {self.name} was refused: {error}", "shared entry")
         except Error as error:
             self.readable = self.writable = False
-            self.warn(
-                f"the shared cache {self.store.name} is unavailable, so the run goes on locally: {error}", "shared"
-            )
+            self.warn(f"{self.name} is unavailable, so the run goes on locally: {error}", "shared")
         return None
 
     async def put(self, entry: Entry) -> None:
@@ -4730,7 +4718,15 @@ class SharedTier:
                     await self.scheduler.in_thread(self.store.put_entry, entry)
         except Error as error:
             self.writable = False
-            self.warn(f"the shared cache {self.store.name} takes no answers, so they stay local: {error}", "shared")
+            self.warn(f"{self.name} takes no answers, so they stay local: {error}", "shared")
+
+
+def shared_tier(suite: Suite, server_url: str | None, http: Http, scheduler: Scheduler) -> SharedTier | None:
+    bucket = suite.spec.cache.s3
+    if bucket or server_address(server_url):
+        return SharedTier(Bucket(bucket, http) if bucket else ResultsServer(server_url, http), scheduler, suite.warn)
+    suite.warn("the cache is layered, but neither cache.s3 nor a results server is set, so it stays local")
+    return None
 
 
 # ======================================================================================================================
@@ -4862,11 +4858,14 @@ class Policy(NamedTuple):
     """What the flags say about calls."""
 
     concurrency: int | None = None
-    cache_only: bool = False
-    dry_run: bool = False
-    no_grader_cache: bool = False
-    store_empty: str = "reproducible"
     max_cost: float | None = None
+    no_cache: bool = False
+    cache_only: bool = False
+    no_grader_cache: bool = False
+    cache_dir: str | os.PathLike[str] | None = None
+    server_url: str | None = None
+    store_empty: str = "reproducible"
+    dry_run: bool = False
 
 
 # ======================================================================================================================
@@ -5172,6 +5171,20 @@ class Caller:
         return Entry(key, request.kind, model, timestamp(), answer.latency_ms, reason, request.script, text, material)
 
 
+@contextlib.contextmanager
+def open_caller(suite: Suite, policy: Policy) -> Iterator[Caller]:
+    with Transport() as transport, CPU_LIMIT.enforced(), contextlib.ExitStack() as stack:
+        cache = None
+        if not policy.no_cache:
+            folder = cache_folder(suite.folder.root, policy.cache_dir)
+            cache = Cache(folder, suite.warn, create=not (policy.cache_only or policy.dry_run))
+            stack.callback(cache.close)
+        caller = Caller(suite, policy, transport, cache)
+        if cache and suite.spec.cache.backend == "layered":
+            caller.shared = shared_tier(suite, policy.server_url, transport.http, caller.scheduler)
+        yield caller
+
+
 # ======================================================================================================================
 # Providers: what they share, and those that run here: echo, exec and python
 # ======================================================================================================================
@@ -5243,6 +5256,10 @@ def empty_reason(output: Any, stop: str | None, tool_calls: Sequence[Json], thou
     return "truncated" if stop in TRUNCATED_STOPS else "thinking_only" if thought else "blank"
 
 
+def text_reply(text: str) -> Reply:
+    return Reply(text, empty_reason="blank" if is_blank(text) else None)
+
+
 class Provider(ProviderSpec):
     """Builds a request and parses a reply. The Caller does all that lies between."""
 
@@ -5288,8 +5305,7 @@ class Provider(ProviderSpec):
     def fingerprint(self, folder: Folder) -> str:
         """Changes when the answers or their price may."""
         incidental = ("id", "label", "fallback", "fallback_only", "concurrency", "timeout_ms", "api_key_env")
-        settings = {name: value for name, value in as_data(self).items() if name not in incidental}
-        return digest([settings, self.key_extras, self.script(folder)])
+        return digest([without(as_data(self), incidental), self.key_extras, self.script(folder)])
 
 
 @registered(PROVIDERS, "echo")
@@ -5298,7 +5314,7 @@ class Echo(Provider):
 
     def request_for(self, ask: Ask) -> Reply:
         text = turn_text(as_turns(ask.needed_prompt(self))[-1])
-        return Reply(text, empty_reason=empty_reason(text, None, (), False))
+        return text_reply(text)
 
 
 class Program(Record):
@@ -5431,16 +5447,11 @@ def raise_program_error(name: str, reply: Json) -> None:
 
 def tool_call(call_id: Any, name: Any, arguments: Any) -> Json:
     """Arguments that are not valid JSON are kept as the text that they are."""
-    if isinstance(arguments, str):
-        arguments = (
-            {} if is_blank(arguments) else found if (found := json_or_none(arguments)) is not None else arguments
-        )
-    call = {
-        "id": call_id and str(call_id),
-        "name": str(name or ""),
-        "arguments": {} if arguments is None else arguments,
-    }
-    return without_none(call)
+    if is_blank(arguments):
+        arguments = {}
+    elif isinstance(arguments, str) and (decoded := json_or_none(arguments)) is not None:
+        arguments = decoded
+    return without_none({"id": call_id and str(call_id), "name": str(name or ""), "arguments": arguments})
 
 
 class ProgramProvider(Program, Provider):
@@ -5599,7 +5610,7 @@ class Service(Provider):
         return url, checked_headers(headers), body
 
     def request_for(self, ask: Ask) -> Request:
-        scope = {name: value for name, value in ask.scope.items() if name != "env"}
+        scope = without(ask.scope, ["env"])
         if ask.prompt:
             scope |= {"prompt": prompt_text(ask.prompt), "messages": as_turns(ask.prompt)}
         url, headers, body = self.redacted._render(scope, redacted_env)
@@ -5608,10 +5619,8 @@ class Service(Provider):
             # With names standing for the environment a template may take another branch, and leave a var out.
             keyed["vars"] = digest({name: scope[name] for name in branching & scope.keys()})
         shown = {"method": self.method, "url": shown_url(url), "body": body}
-        wire = self._wire(scope, ask.env)
-        return Request(
-            "provider", self.target, shown, keyed, partial(self._send, wire, self.timeout(ask.suite)), self.parse
-        )
+        send = partial(self._send, self._wire(scope, ask.env), self.timeout(ask.suite))
+        return Request("provider", self.target, shown, keyed, send, self.parse)
 
     def _wire(self, scope: Json, env: EnvReader) -> HttpRequest:
         url, headers, body = self._render(scope, env)
@@ -5643,20 +5652,20 @@ class Service(Provider):
             raise Failure("provider_protocol", f'{self.target.name}: unknown charset "{charset}"') from None
         stored: Json = {"status": response.status, "text": text}
         if self.output_expr and "headers" in self.output_expr.source:
-            stored["headers"] = {name: value for name, value in response.headers.items() if name != "set-cookie"}
+            stored["headers"] = without(response.headers, ["set-cookie"])
         return Sent(stored, response.latency_ms)
 
     def parse(self, stored: Json) -> Reply:
         data, output, reason, trouble = json_or_none(stored["text"]), stored["text"], "empty_body", None
-        if self.output_expr and not (
-            is_blank(output) and "headers" not in stored and "json" in self.output_expr.source
-        ):
+        expression = self.output_expr.source if self.output_expr else ""
+        lacks_json = is_blank(output) and "json" in expression and "headers" not in stored
+        if expression and not lacks_json:
             try:
                 output = render(self.output_expr, {"response": {"headers": {}, **stored, "json": data}})
             except RenderError as error:
                 output, trouble = None, f"output_expr: {error}; the reply was {quoted(stored['text'], 200)}"
             reason = "output_expr_empty"
-        wanted = self.output_expr and re.search(READS_ERROR, self.output_expr.source) and not is_blank(output)
+        wanted = re.search(READS_ERROR, expression) and not is_blank(output)
         if dig(data, "error") and not wanted:
             response = HttpResponse(stored["status"], {}, utf8(stored["text"]))
             raise status_failure(self.target.name, response, inner_status(data["error"]))
@@ -5703,7 +5712,7 @@ def default_headers(*, with_credentials: bool) -> dict[str, str]:
     secret = {name for name in headers if CREDENTIAL_HEADER.fullmatch(name) or CREDENTIAL_NAME.search(name)}
     for name in secret:
         CREDENTIALS.add(headers[name], name)
-    return checked_headers({name: value for name, value in headers.items() if with_credentials or name not in secret})
+    return checked_headers(headers if with_credentials else without(headers, secret))
 
 
 def token_count(value: Any) -> int | None:
@@ -5788,9 +5797,8 @@ class Model(Provider):
 
     @cached_property
     def shown_envelope(self) -> Envelope:
-        found = self.redacted._envelope(
-            redacted_env, stand_in(self.variables[0]), default_headers(with_credentials=False)
-        )
+        defaults = default_headers(with_credentials=False)
+        found = self.redacted._envelope(redacted_env, stand_in(self.variables[0]), defaults)
         return found._replace(url=shown_url(found.url))
 
     @cached_property
@@ -5811,11 +5819,8 @@ class Model(Provider):
         return without_none(merged)  # a null takes a parameter out; vendors may refuse one
 
     def post(self, kind: str, fields: Json, timeout: float, parse: Callable[[Any], Reply]) -> Request:
-        shown = {
-            "method": "POST",
-            "url": self.shown_envelope.url,
-            "body": self.redacted._body(fields, self.shown_envelope),
-        }
+        envelope = self.shown_envelope
+        shown = {"method": "POST", "url": envelope.url, "body": self.redacted._body(fields, envelope)}
         return Request(kind, self.target, shown, self.key_extras, partial(self.send, fields, timeout), parse)
 
     def send(self, fields: Json, timeout: float, transport: Transport) -> Sent:
@@ -5828,9 +5833,8 @@ class Model(Provider):
         if response.status >= 300:
             failure = status_failure(self.target.name, response, response.status)
             if response.status == 404:
-                failure.message += (
-                    f" (check the model and base_url; this was POST {clip(self.shown_envelope.url, 200)})"
-                )
+                url = clip(self.shown_envelope.url, 200)
+                failure.message += f" (check the model and base_url; this was POST {url})"
             raise failure
         error = dig(data, "error") or dig(data, 0, "error") or dig(data, "choices", 0, "error")
         if error or dig(data, "object") == "error" or dig(data, "choices", 0, "finish_reason") == "error":
@@ -5853,9 +5857,7 @@ def split_reasoning(text: str, has_field: bool) -> tuple[str, str | None]:
             if text.lstrip().startswith(opening):
                 reasoning, _, answer = text.partition(opening)[2].partition(closing)
                 return answer.lstrip(), reasoning.strip()
-        elif (
-            closing in text and not has_field and json_or_none(text) is None
-        ):  # the opening tag was in the chat template
+        elif closing in text and not has_field and json_or_none(text) is None:  # the chat template opened it
             reasoning, _, answer = text.partition(closing)
             glued = not reasoning.endswith((" ", "`", '"')) and answer.startswith(("\n", "{", "["))
             if not reasoning or reasoning.endswith("\n") or glued:  # else the answer only speaks of the tag
@@ -5868,10 +5870,8 @@ def with_call_ids(turns: list[Json]) -> list[Json]:
     paired = []
     waiting: list[str] = []
     for position, turn in enumerate(turns):
-        if turn.get("tool_calls"):
-            calls = [
-                {"id": f"call_{position}_{n}", "arguments": {}, **call} for n, call in enumerate(turn["tool_calls"])
-            ]
+        if given := turn.get("tool_calls"):
+            calls = [{"id": f"call_{position}_{n}", "arguments": {}, **call} for n, call in enumerate(given)]
             results = itertools.takewhile(lambda later: later["role"] == "tool", turns[position + 1 :])
             named = {result.get("tool_call_id") for result in results}
             turn, waiting = {**turn, "tool_calls": calls}, [call["id"] for call in calls if call["id"] not in named]
@@ -5958,15 +5958,13 @@ class OpenAI(ChatModel):
             message["tool_call_id"] = turn["tool_call_id"]
         if turn.get("tool_calls"):
             message["content"] = message["content"] or None
-            message["tool_calls"] = [
-                {
-                    "id": call["id"],
-                    "type": "function",
-                    "function": {"name": call["name"], "arguments": printed(call["arguments"])},
-                }
-                for call in turn["tool_calls"]
-            ]
+            message["tool_calls"] = list(map(OpenAI._call, turn["tool_calls"]))
         return message
+
+    @staticmethod
+    def _call(call: Json) -> Json:
+        function = {"name": call["name"], "arguments": printed(call["arguments"])}
+        return {"id": call["id"], "type": "function", "function": function}
 
     def verdict_forms(self) -> list[Json]:
         schema = {"name": "verdict", "strict": True, "schema": VERDICT_SCHEMA}
@@ -5989,9 +5987,8 @@ class OpenAI(ChatModel):
 
     @staticmethod
     def _calls(message: Json) -> list[Json]:
-        calls = message.get("tool_calls") or (
-            [{"function": message["function_call"]}] if message.get("function_call") else ()
-        )
+        older = message.get("function_call")
+        calls = message.get("tool_calls") or (older and [{"function": older}])
         return [
             tool_call(dig(call, "id"), dig(call, "function", "name"), dig(call, "function", "arguments"))
             for call in (calls if isinstance(calls, list) else ())
@@ -6044,11 +6041,11 @@ class Anthropic(ChatModel):
         content = turn.get("content", "")
         if not turn.get("tool_calls"):
             return content
-        blocks = (
-            ([{"type": "text", "text": content}] if content.strip() else []) if isinstance(content, str) else content
-        )
+        if isinstance(content, str):
+            content = [{"type": "text", "text": content}] if content.strip() else []
         calls = [tool_call(call["id"], call["name"], call["arguments"]) for call in turn["tool_calls"]]
-        return blocks + [{"type": "tool_use", "id": c["id"], "name": c["name"], "input": c["arguments"]} for c in calls]
+        uses = [{"type": "tool_use", "id": c["id"], "name": c["name"], "input": c["arguments"]} for c in calls]
+        return content + uses
 
     def verdict_forms(self) -> list[Json]:
         tool = {"name": "submit_verdict", "description": "Record the verdict.", "input_schema": VERDICT_SCHEMA}
@@ -6067,9 +6064,8 @@ class Anthropic(ChatModel):
         long_writes = dig(data, "usage", "cache_creation", "ephemeral_1h_input_tokens")
         usage = read_usage(*(dig(data, "usage", name) for name in names), long_writes)
         reply = self.reply(data, joined_parts(blocks, "text"), thought, calls, stop, usage)
-        return (
-            reply._replace(empty_reason="no_content_blocks") if not blocks and reply.empty_reason == "blank" else reply
-        )
+        is_bare = not blocks and reply.empty_reason == "blank"
+        return reply._replace(empty_reason="no_content_blocks") if is_bare else reply
 
 
 @registered(PROVIDERS, "embeddings")
@@ -6099,9 +6095,8 @@ class Embeddings(Model):
             packed = [struct.pack(f"<{len(vectors[n])}d", *vectors[n]) for n in range(len(texts))]
         except (LookupError, TypeError, AttributeError, struct.error, OverflowError):
             raise self.not_an_answer(data) from None
-        if len(data["data"]) != len(texts) or not all(
-            0 < math.hypot(*vector) < math.inf for vector in vectors.values()
-        ):
+        have_length = all(0 < math.hypot(*vector) < math.inf for vector in vectors.values())
+        if len(data["data"]) != len(texts) or not have_length:
             raise self.not_an_answer(data)
         shares = self._shares(token_count(dig(data, "usage", "prompt_tokens")), texts)
         return Sent([{"vector": base64.b64encode(p).decode(), "tokens": n} for p, n in zip(packed, shares)], latency)
@@ -6223,6 +6218,11 @@ class Subject(NamedTuple):
     ask: Ask
 
 
+def made_up(text: str, ask: Ask) -> Subject:
+    """An answer that no provider gave, for a dry run or an audit."""
+    return Subject(text, text, Answer(text_reply(text), 0), ask)
+
+
 class Outcome(NamedTuple):
     """Whether the plain check holds. Negation and weight are applied around it."""
 
@@ -6300,15 +6300,17 @@ class Assertion(AssertionSpec):
     @cached_property
     def criteria(self) -> Json:
         shown: Json = {"negate": True} if self.negated else {}
-        for name, value in self.given().items():
-            if name not in ("type", "weight", "negate", "metric"):
-                shown[name] = value.source if type(value) is Template else as_data(value)
+        for name, value in without(self.given(), ("type", "weight", "negate", "metric")).items():
+            shown[name] = value.source if type(value) is Template else as_data(value)
         return shown
 
     @cached_property
     def settings(self) -> str:
         """All that it was given, to tell between runs whether it changed."""
         return CREDENTIALS.dump([self.kind, self.weight, self.metric, self.criteria], canonical_json)
+
+    def found_at(self, at: int, text: str) -> Outcome:
+        return self.found(at >= 0, "found in" if at >= 0 else "not found in", text, at)
 
     def found(self, holds: bool, fact: str, text: str, at: int = 0) -> Outcome:
         """Quote the text only where the assertion fails."""
@@ -6383,7 +6385,7 @@ class Contains(OneLiteral):
     def judge(self, subject: Subject) -> Outcome:
         text, value = subject.text, printed(self.value)
         at = text.casefold().find(value.casefold()) if self.kind == "icontains" else text.find(value)
-        return self.found(at >= 0, "found in" if at >= 0 else "not found in", text, at)
+        return self.found_at(at, text)
 
 
 @assertion("starts-with", "ends-with")
@@ -6407,9 +6409,7 @@ class Regex(OneLiteral):
 
     def judge(self, subject: Subject) -> Outcome:
         match = self.pattern.search(subject.text)
-        return self.found(
-            bool(match), "found in" if match else "not found in", subject.text, match.start() if match else 0
-        )
+        return self.found_at(match.start() if match else -1, subject.text)
 
 
 @assertion("contains-any", "icontains-any", "contains-all", "icontains-all")
@@ -6634,7 +6634,8 @@ class Levenshtein(TextReference):
         return Outcome(distance <= self.max, f"{plural(distance, 'edit')} from {quoted(subject.text)}")
 
 
-ROUNDING = 1e-9  # a score that should equal its threshold may fall short in the last binary digit
+def reaches(score: float, threshold: float) -> bool:
+    return score + 1e-9 >= threshold  # a score that should equal it may fall short in the last binary digit
 
 
 @assertion("token-f1", "rouge-l")
@@ -6647,9 +6648,7 @@ class Overlap(TextReference):
 
     def judge(self, subject: Subject) -> Outcome:
         score = (token_f1 if self.kind == "token-f1" else rouge_l)(words(printed(self.value)), words(subject.text))
-        return Outcome(
-            score + ROUNDING >= self.threshold, f"{score:.3f} against a threshold of {self.threshold}", score
-        )
+        return Outcome(reaches(score, self.threshold), f"{score:.3f} against a threshold of {self.threshold}", score)
 
 
 # ======================================================================================================================
@@ -6789,9 +6788,9 @@ def verdict_fault(verdict: Any, reply: Reply) -> str | None:
     for name, field in VERDICT_SCHEMA["properties"].items():
         if not is_of_type(field["type"], verdict.get(name)):
             return f'the verdict has no {field["type"]} "{name}": {quoted(verdict, 160)}'
-    return (
-        None if 0 <= verdict["score"] <= 1 else f"the verdict's score of {quoted(verdict['score'])} is outside 0 to 1"
-    )
+    if not 0 <= verdict["score"] <= 1:
+        return f"the verdict's score of {quoted(verdict['score'])} is outside 0 to 1"
+    return None
 
 
 def parse_verdict(judge: ChatModel, stored: Json) -> Reply:
@@ -6870,7 +6869,7 @@ class Rubric(Graded, TextReference):
         if reply.fault:
             raise Failure("grader_failed", reply.fault)
         verdict = reply.output
-        holds = verdict["pass"] if self.threshold is None else verdict["score"] + ROUNDING >= self.threshold
+        holds = verdict["pass"] if self.threshold is None else reaches(verdict["score"], self.threshold)
         return Outcome(holds, verdict["reasoning"], verdict["score"], {"model": reply.model, "pass": verdict["pass"]})
 
 
@@ -6900,7 +6899,7 @@ class Similar(Graded, TextReference):
             raise Failure("grader_failed", f"the embeddings have {len(vector)} and {len(reference)} dimensions")
         found = cosine(vector, reference)
         reason = f"cosine {found:.3f} against a threshold of {self.threshold}"
-        return Outcome(found + ROUNDING >= self.threshold, reason, (found + 1) / 2, {"cosine": found})
+        return Outcome(reaches(found, self.threshold), reason, (found + 1) / 2, {"cosine": found})
 
 
 # ======================================================================================================================
@@ -6995,13 +6994,15 @@ def is_settled(results: Sequence[Json], threshold: float | None) -> bool:
     if threshold is None:
         return any(result["status"] == "fail" for result in results)
     worst, best = (
-        case_score(
-            [{**result, "score": guess} if result["status"] in ("skipped", "error") else result for result in results]
-        )
-        for guess in (0.0, 1.0)
+        case_score([result if result["status"] in ("pass", "fail") else {**result, "score": end} for result in results])
+        for end in (0.0, 1.0)
     )
     has_evidence = any(result["weight"] and result["status"] != "skipped" for result in results)
-    return has_evidence and (worst + ROUNDING >= threshold or best + ROUNDING < threshold)
+    return has_evidence and reaches(worst, threshold) == reaches(best, threshold)
+
+
+def is_skipped(subject: Subject) -> bool:
+    return subject.answer.reply.empty_reason in subject.ask.suite.spec.runner.skip_on_empty_reason
 
 
 async def check_all(checks: Sequence[Assertion], subject: Subject, caller: Caller) -> list[Json]:
@@ -7012,26 +7013,26 @@ async def check_all(checks: Sequence[Assertion], subject: Subject, caller: Calle
         else check_locally(check, subject)
         for check in checks
     ]
-    skipping = subject.answer.reply.empty_reason in runner.skip_on_empty_reason
     for position, check in enumerate(checks):
-        if isinstance(check, Graded) and not (runner.short_circuit and (skipping or is_settled(results, threshold))):
-            results[position] = await check_remotely(check, subject, caller)
+        if isinstance(check, Graded):
+            is_moot = runner.short_circuit and (is_skipped(subject) or is_settled(results, threshold))
+            results[position] = results[position] if is_moot else await check_remotely(check, subject, caller)
     return results
 
 
 def passes(results: Sequence[Json], score: float, threshold: float | None) -> bool:
     if threshold is not None:
-        return score + ROUNDING >= threshold
+        return reaches(score, threshold)
     return all(result["status"] != "fail" for result in results)
 
 
-def case_verdict(results: Sequence[Json], test: Test, skipping: bool) -> Json:
+def case_verdict(results: Sequence[Json], subject: Subject) -> Json:
     if errors := [result for result in results if result["status"] == "error"]:
         worst = min(errors, key=lambda result: result["error_class"] in SUITE_MISTAKES)
         return {"error": f"{worst['kind']}: {worst['reason']}", "error_class": worst["error_class"]}
-    score = case_score(results)
+    score, test = case_score(results), subject.ask.cell.test
     status = "pass" if passes(results, score, test.threshold) else "fail"
-    return {"status": "skip" if skipping else f"x{status}" if test.expect_fail else status, "score": score}
+    return {"status": "skip" if is_skipped(subject) else f"x{status}" if test.expect_fail else status, "score": score}
 
 
 # ======================================================================================================================
@@ -7092,6 +7093,23 @@ def render_salt(test: Test, scope: Json, suite: Suite, env: EnvReader) -> str:
         raise Failure("render_failed", f'test "{test.id}", cache_salt: {invalid}') from None
 
 
+def render_prompt(cell: Cell, scope: Json, suite: Suite, env: EnvReader) -> Json | None:
+    test, prompt = cell.test, conversation(cell.prompt, cell.test.history)
+    try:
+        prompt = prompt and {form: render(content, scope, env) for form, content in prompt.items()}
+    except RenderError as error:
+        places = ([f'prompt "{cell.prompt.id}"'] if cell.prompt else []) + (["history"] if test.history else [])
+        advice = " (to keep a turn's content as it is, tag it !raw)" if test.history else ""
+        raise Failure("render_failed", f'test "{test.id}", {" or ".join(places)}: {error}{advice}') from None
+    if test.history:
+        warn_if_outside(templates_in(test.history), f'the history of test "{test.id}"', suite)
+    if prompt and "messages" in prompt:
+        opener = next((turn["role"] for turn in prompt["messages"] if turn["role"] != "system"), "user")
+        if opener != "user":
+            suite.warn(f'the transcript of test "{test.id}" opens with a turn by the {opener}', "opener")
+    return prompt
+
+
 def prepare(cell: Cell, suite: Suite, env: EnvReader) -> tuple[Ask, list[Assertion]]:
     """Render all that a case needs, before anything is paid for."""
     test, variables = cell.test, render_vars(cell.test, suite, env)
@@ -7099,22 +7117,7 @@ def prepare(cell: Cell, suite: Suite, env: EnvReader) -> tuple[Ask, list[Asserti
     sample: Json = {"repeat": cell.repeat}
     if test.cache_salt:
         sample["test_salt"] = render_salt(test, scope, suite, env)
-    prompt = conversation(cell.prompt, test.history)
-    try:
-        prompt = prompt and {form: render(content, scope, env) for form, content in prompt.items()}
-    except RenderError as error:
-        places = " or ".join(
-            ([f'prompt "{cell.prompt.id}"'] if cell.prompt else []) + (["history"] if test.history else [])
-        )
-        advice = " (to keep a turn's content as it is, tag it !raw)" if test.history else ""
-        raise Failure("render_failed", f'test "{test.id}", {places}: {error}{advice}') from None
-    if test.history:
-        warn_if_outside(templates_in(test.history), f'the history of test "{test.id}"', suite)
-    if prompt and "messages" in prompt:
-        opener = next((turn["role"] for turn in prompt["messages"] if turn["role"] != "system"), "user")
-        if opener != "user":
-            suite.warn(f'the transcript of test "{test.id}" opens with a turn by the {opener}', "opener")
-    ask = Ask(cell, suite, env, variables, scope, prompt, sample)
+    ask = Ask(cell, suite, env, variables, scope, render_prompt(cell, scope, suite, env), sample)
     checks = [
         check.bound(ask, f'test "{test.id}", assert[{position}]') if check.dynamic else check
         for position, check in enumerate(test.asserts)
@@ -7170,7 +7173,7 @@ def answer_fields(answer: Answer, keep_raw: bool) -> Json:
 class Evaluator:
     """Turns a cell into its case: render, ask, fall back if need be, and grade."""
 
-    def __init__(self, suite: Suite, caller: Caller, *, fallback: bool = True, keep_raw: bool = True) -> None:
+    def __init__(self, suite: Suite, caller: Caller, *, fallback: bool, keep_raw: bool) -> None:
         self.suite, self.caller, self.keep_raw, self.runner = suite, caller, keep_raw, suite.spec.runner
         self.fallback = fallback and not (caller.policy.cache_only or caller.policy.dry_run)
         self.env = keyless_env if suite.source.keyless else live_env
@@ -7245,12 +7248,9 @@ class Evaluator:
             return
         reply = attempt.answer.reply
         case.update(answer_fields(attempt.answer, self.keep_raw))
-        case["asserts"] = await check_all(
-            checks, Subject(reply.output, as_text(reply.output), attempt.answer, ask), self.caller
-        )
-        case.update(
-            case_verdict(case["asserts"], ask.cell.test, reply.empty_reason in self.runner.skip_on_empty_reason)
-        )
+        subject = Subject(reply.output, as_text(reply.output), attempt.answer, ask)
+        case["asserts"] = results = await check_all(checks, subject, self.caller)
+        case.update(case_verdict(results, subject))
 
     async def attempt(self, provider: Provider, ask: Ask, timed: bool) -> Attempt:
         shown = None
@@ -7312,6 +7312,8 @@ STATUS_COUNTS = {
     "xfail": "xfailed",
     "xpass": "xpassed",
 }
+COLUMN_IDS = ("provider_id", "prompt_id")
+COSTS = ("cost_usd", "grader_cost_usd", "cache_savings_usd")
 MAX_GROUPS = 500  # tags and metrics with figures of their own, for each provider and prompt
 MAX_PAIRS = 60
 MAX_FLAKY = 100
@@ -7441,7 +7443,7 @@ class Column(Group):
     def __init__(self, case: Json) -> None:
         super().__init__()
         self.first: int = case["index"]
-        self.names: Json = {name: case["cell"][name] for name in ("provider_id", "prompt_id")}
+        self.names: Json = {name: case["cell"][name] for name in COLUMN_IDS}
         self.tags: dict[str, Group] = {}
         self.metrics: dict[str, Group] = {}
 
@@ -7462,10 +7464,9 @@ class Column(Group):
                 self._part(self.metrics, name).add(case, passes(ran, 0, None), case_score(ran))
 
     def all_figures(self, repeat: int) -> Json:
-        tags, metrics = (
-            {name: groups[name].figures(1) for name in sorted(groups)} for groups in (self.tags, self.metrics)
-        )
-        return {**self.names, **self.figures(repeat), "tags": tags, "metrics": metrics}
+        parts = {"tags": self.tags, "metrics": self.metrics}
+        by_part = {part: {name: found[name].figures(1) for name in sorted(found)} for part, found in parts.items()}
+        return {**self.names, **self.figures(repeat), **by_part}
 
 
 class Tally:
@@ -7530,12 +7531,8 @@ class Tally:
         counts, columns = self.counts, sorted(self.columns.values(), key=lambda column: column.first)
         tests = len(set().union(*(column.trials.rated for column in columns)))
         overall = rate_fields(counts["passed"], sum(counts[STATUS_COUNTS[status]] for status in RATED_STATUSES), tests)
-        names = ("cost_usd", "grader_cost_usd", "cache_savings_usd")
-        summary: Json = {
-            **counts,
-            **{name: round(self.costs[name], 12) if name in self.costs else None for name in names},
-        }
-        summary |= {"empty_counts": dict(self.empties), "error_counts": dict(self.errors), **overall}
+        summary: Json = counts | {name: round(self.costs[name], 12) if name in self.costs else None for name in COSTS}
+        summary |= {"empty_counts": dict(self.empties), "error_counts": dict(sorted(self.errors.items())), **overall}
         summary |= {"replayed_between": self.replayed or None, "keys_digest": f"{self.keys:016x}"}
         stats = {"columns": [column.all_figures(repeat) for column in columns], "pairs": self._pairs(columns)}
         return {"summary": summary, "stats": stats}
@@ -7569,9 +7566,8 @@ def cell_name(cell: Json) -> str:
 
 def assertion_label(result: Json) -> str:
     criteria = result["criteria"]
-    shown = [
-        quoted(criteria[name], 60) for name in ("name", "value", "values", "function", "command") if name in criteria
-    ]
+    named = ("name", "value", "values", "function", "command")
+    shown = [quoted(criteria[name], 60) for name in named if name in criteria]
     shown += [f"{name} {criteria[name]}" for name in ("min", "max") if name in criteria]
     return " ".join([("not-" if criteria.get("negate") else "") + result["kind"], *shown])
 
@@ -7633,94 +7629,87 @@ class CaseResult:
 
 RUN_FORMAT = 1
 CHANGE_KINDS = ("regression", "fix", "changed", "added", "removed")
+CHANGE_COUNTS = (*CHANGE_KINDS, "unchanged", "graded", "still_failing")
+GATES = ("all", "regressions")
 
 
-def comparison_schema(cell: Json, status: Json) -> Json:
+STRINGS = array_of({"type": "string"})
+COST = nullable(AMOUNT)
+STATUS = {"enum": list(STATUS_COUNTS)}
+CELL = object_schema({"provider_id": "string", "prompt_id": "string null", "test_id": "string", "repeat": COUNT})
+
+
+def pair_of(schema: Json) -> Json:
+    return {**array_of(schema), "minItems": 2, "maxItems": 2}
+
+
+def comparison_schema() -> Json:
     signed = {"type": "number", "minimum": -1, "maximum": 1}
-    interval = {**array_of(signed), "minItems": 2, "maxItems": 2}
-    pair = {
-        "tests": COUNT,
-        "difference": signed,
-        "interval": interval,
-        "better": COUNT,
-        "worse": COUNT,
-        "p_value": SHARE,
+    pair = {"tests": COUNT, "difference": signed, "interval": pair_of(signed)}
+    pair |= {"better": COUNT, "worse": COUNT, "p_value": SHARE}
+    side = nullable(object_schema({"status": STATUS, "output": "string", "reasons": STRINGS}))
+    change = {"kind": {"enum": list(CHANGE_KINDS)}, "case_key": "string", "cell": CELL, "base": side, "head": side}
+    fields = {
+        "base": "string",
+        "counts": object_schema(dict.fromkeys(CHANGE_COUNTS, COUNT)),
+        "paired": nullable(object_schema(pair)),
+        "columns": array_of(object_schema({"provider_id": "string", "prompt_id": "string null", **pair})),
+        "cost_usd": object_schema({"base": COST, "head": COST}),
+        "changes": array_of(object_schema({**change, "causes": STRINGS})),
     }
-    side = nullable(object_schema({"status": status, "output": "string", "reasons": array_of({"type": "string"})}))
-    change = {"kind": {"enum": list(CHANGE_KINDS)}, "case_key": "string", "cell": cell, "base": side, "head": side}
-    return object_schema(
-        {
-            "base": "string",
-            "counts": object_schema(dict.fromkeys((*CHANGE_KINDS, "unchanged", "graded", "still_failing"), COUNT)),
-            "paired": nullable(object_schema(pair)),
-            "columns": array_of(object_schema({"provider_id": "string", "prompt_id": "string null", **pair})),
-            "cost_usd": object_schema({"base": nullable(AMOUNT), "head": nullable(AMOUNT)}),
-            "changes": array_of(object_schema({**change, "causes": array_of({"type": "string"})})),
-        }
-    )
+    return object_schema(fields)
 
 
-def case_schema(cell: Json, status: Json) -> Json:
+def assertion_schema() -> Json:
+    required = {"kind": "string", "status": {"enum": ["pass", "fail", "error", "skipped"]}, "score": nullable(SHARE)}
+    required |= {"weight": AMOUNT, "reason": "string", "criteria": "object"}
+    optional = {"metric": "string null", "cached": "boolean", "cost_usd": COST, "saved_usd": AMOUNT}
+    return object_schema(required, {**optional, "cache_keys": STRINGS, "details": {}, "error_class": "string"})
+
+
+def case_schema() -> Json:
     texts = ["description", "reasoning", "stop_reason", "empty_reason", "model", "cache_key", "error", "error_class"]
     texts += ["prompt_digest", "provider_digest", "assert_digest", "answered_by_provider_id", "expect_fail_reason"]
-    strings, cost = array_of({"type": "string"}), nullable(AMOUNT)
-    result = {"kind": "string", "status": {"enum": ["pass", "fail", "error", "skipped"]}, "score": nullable(SHARE)}
-    result |= {"weight": AMOUNT, "reason": "string", "criteria": "object"}
-    graded = {
-        "metric": "string null",
-        "cached": "boolean",
-        "cost_usd": cost,
-        "saved_usd": AMOUNT,
-        "cache_keys": strings,
-    }
-    turn = object_schema(
-        {"role": "string"}, {"content": {"type": ["string", "array"], "items": object_schema({}, {"text": "string"})}}
-    )
+    content = {"type": ["string", "array"], "items": object_schema({}, {"text": "string"})}
+    turn = object_schema({"role": "string"}, {"content": content})
     optional = {
         **dict.fromkeys(texts, "string null"),
         **{name: {} for name in ("output", "raw", "error_details")},
         "index": COUNT,
-        "tags": strings,
+        "tags": STRINGS,
         "vars": "object",
         "score": SHARE,
         "threshold": nullable(SHARE),
         "prompt": nullable(object_schema({}, {"text": "string", "messages": array_of(turn)})),
         "request": "object null",
         "tool_calls": array_of(object_schema({"name": "string", "arguments": {}})),
-        "asserts": array_of(object_schema(result, {**graded, "details": {}, "error_class": "string"})),
+        "asserts": array_of(assertion_schema()),
         "usage": nullable(object_schema({}, dict.fromkeys(USAGE_FIELDS, COUNT))),
-        "cost_usd": cost,
+        "cost_usd": COST,
         "latency_ms": nullable(AMOUNT),
         "cached": "boolean",
         "cached_at": nullable(STAMP),
         "attempts": COUNT,
-        "fallback_attempts": array_of(object_schema({"provider_id": "string", "cost_usd": cost, "cached": "boolean"})),
+        "fallback_attempts": array_of(object_schema({"provider_id": "string", "cost_usd": COST, "cached": "boolean"})),
         "resumed": "boolean",
     }
     key = {"type": "string", "pattern": "^[0-9a-f]{16}$", "maxLength": 16}
-    return object_schema({"cell": cell, "case_key": key, "status": status}, optional)
+    return object_schema({"cell": CELL, "case_key": key, "status": STATUS}, optional)
 
 
 def result_schema() -> Json:
-    cell = object_schema({"provider_id": "string", "prompt_id": "string null", "test_id": "string", "repeat": COUNT})
-    status, strings = {"enum": list(STATUS_COUNTS)}, array_of({"type": "string"})
     run_id = {"type": "string", "pattern": r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}(?![\s\S])"}
-    shard = nullable({**array_of({**COUNT, "minimum": 1, "maximum": MAX_TESTS}), "minItems": 2, "maxItems": 2})
-    filters = {
-        **dict.fromkeys(Selection._fields[:4], strings),
+    shard = nullable(pair_of({**COUNT, "minimum": 1, "maximum": MAX_TESTS}))
+    filters = dict.fromkeys(Selection._fields[:4], STRINGS) | {
         "limit": nullable(COUNT),
         "shard": shard,
         "repeat": COUNT,
     }
-    costs = dict.fromkeys(("cost_usd", "grader_cost_usd", "cache_savings_usd"), nullable(AMOUNT))
-    summary: Json = {**dict.fromkeys(("total", *STATUS_COUNTS.values(), *Tally.COUNTS), COUNT), **costs}
-    summary |= {
-        "empty_counts": "object",
-        "error_counts": "object",
-        "pass_rate": nullable(SHARE),
-        "interval": "array null",
-    }
-    bar = {"gate": {"enum": ["all", "regressions"]}, "min_pass_rate": nullable(SHARE), "allow_empty": "boolean"}
+    summary: Json = dict.fromkeys(Tally().counts, COUNT) | dict.fromkeys(COSTS, COST)
+    summary |= dict.fromkeys(("empty_counts", "error_counts"), "object")
+    summary |= {"pass_rate": nullable(SHARE), "interval": "array null"}
+    bar = {"gate": {"enum": list(GATES)}, "min_pass_rate": nullable(SHARE), "allow_empty": "boolean"}
+    verdict = {"exit_code": {"enum": [GREEN, RED, MISTAKE, BROKEN, INTERRUPTED]}, "reason": "string"}
     required = {"schema_version": {"const": RUN_FORMAT}, "run_id": run_id, "started_at": STAMP, "complete": "boolean"}
     optional = {
         **dict.fromkeys(("project", "suite", "suite_path", "description", "note"), "string null"),
@@ -7736,17 +7725,15 @@ def result_schema() -> Json:
         "ci": "object null",
         "origin": "object null",
         "filters": object_schema({}, filters),
-        "verdict": object_schema(
-            {"exit_code": {"enum": [GREEN, RED, MISTAKE, BROKEN, INTERRUPTED]}, "reason": "string"}
-        ),
+        "verdict": object_schema(verdict),
         "summary": object_schema({}, summary),
         "stats": object_schema({}, {"columns": "array", "pairs": "array"}),
-        "retired": strings,
+        "retired": STRINGS,
         "config_snapshot": "object null",
-        "comparison": nullable(comparison_schema(cell, status)),
+        "comparison": nullable(comparison_schema()),
     }
-    schema = object_schema({**required, "cases": array_of(case_schema(cell, status))}, optional)
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "domarinn run", **schema}
+    schema = object_schema({**required, "cases": array_of(case_schema())}, optional)
+    return {"$schema": SCHEMA_DIALECT, "title": "domarinn run", **schema}
 
 
 @functools.cache
@@ -7762,7 +7749,9 @@ def check_result(value: Any, name: str, part: str) -> None:
         raise UsageError(f"{name} is not a {part} as `--format json` writes it: {problem}")
 
 
+PART_FILES = {"config_snapshot": "config.json", "comparison": "comparison.json"}  # kept apart, for their size
 CASES_OPEN = ',"cases":['
+NO_FILTERS = Selection()._asdict()
 BLANK_HEADER: Json = {
     "schema_version": RUN_FORMAT,
     **dict.fromkeys(("run_id", "project", "suite", "suite_path", "description", "note", "started_at", "finished_at")),
@@ -7773,7 +7762,7 @@ BLANK_HEADER: Json = {
     "planned": 0,
     **dict.fromkeys(("config_digest", "grid_digest", "git", "ci", "origin")),
     "labels": {},
-    "filters": Selection()._asdict(),
+    "filters": NO_FILTERS,
     "bar": {},
     "verdict": {"exit_code": INTERRUPTED, "reason": "the run did not finish"},
 }
@@ -7811,8 +7800,8 @@ class Run:
         self.part = part  # gives "config_snapshot" or "comparison", which may be large
 
     @classmethod
-    def of_lines(cls, header: Json, lines: Iterable[bytes], parts: Json | None = None) -> Run:
-        return cls(header, partial(io.BytesIO, b"".join(lines)), (parts or {}).get)
+    def of_lines(cls, header: Json, lines: Iterable[bytes], part: Callable[[str], Any]) -> Run:
+        return cls(header, partial(io.BytesIO, b"".join(lines)), part)
 
     @classmethod
     def of_document(cls, document: Any, name: str, more_cases: Iterable[Any] = ()) -> Run:
@@ -7820,9 +7809,7 @@ class Run:
         check_format(dig(document, "schema_version"), RUN_FORMAT, name)
         check_result(document, name, "run")
         header = {field: document.get(field, blank) for field, blank in BLANK_HEADER.items()}
-        header["filters"] = {
-            field: header["filters"].get(field, blank) for field, blank in Selection()._asdict().items()
-        }
+        header["filters"] = {field: header["filters"].get(field, blank) for field, blank in NO_FILTERS.items()}
         lines, tally, keys = io.BytesIO(), Tally(), set[str]()
         for position, given in enumerate(itertools.chain(document["cases"], more_cases)):
             check_result(given, f"{name}, case {position},", "case")
@@ -7835,8 +7822,7 @@ class Run:
         if len(keys) < header["planned"] and header["complete"]:  # `view --failed` writes only some of them
             header |= {"complete": False, "verdict": {"exit_code": MISTAKE, "reason": "some cases were left out"}}
         header |= {**tally.fields(header["filters"]["repeat"]), **without_none({"retired": document.get("retired")})}
-        parts = {part: document.get(part) for part in ("config_snapshot", "comparison")}
-        return cls(header, partial(io.BytesIO, lines.getvalue()), parts.get)
+        return cls.of_lines(header, [lines.getvalue()], {part: document.get(part) for part in PART_FILES}.get)
 
     @property
     def run_id(self) -> str:
@@ -7871,6 +7857,10 @@ class Run:
         found: Json | None = self.part("comparison")
         return found
 
+    def changes(self, *kinds: str) -> list[Json]:
+        """How its cases differ from the baseline's, the worst first."""
+        return [change for change in dig(self.comparison, "changes") or () if change["kind"] in kinds]
+
     def heads(self) -> Iterator[tuple[re.Match[bytes], int]]:
         """The start of each stored line, and its offset. A last line that a kill cut short is no case."""
         offset = count = 0
@@ -7880,10 +7870,8 @@ class Run:
                     count += 1
                     yield head, offset
                 offset += len(line)
-        if count != (self.header.get("summary") or {"total": count})["total"]:
-            raise UsageError(
-                f"the run {self.run_id} is damaged: {count:,} of its {self.summary['total']:,} cases are left"
-            )
+        if (total := dig(self.header, "summary", "total")) not in (None, count):
+            raise UsageError(f"the run {self.run_id} is damaged: {count:,} of its {total:,} cases are left")
 
     def offsets(self) -> dict[str, int]:
         return {head[3].decode(): offset for head, offset in self.heads()}
@@ -7917,9 +7905,11 @@ class Run:
         """The cases in grid order; with statuses, only those."""
         return map(CaseResult, self.records(statuses or None))
 
+    def parts(self) -> Json:
+        return {"config_snapshot": self.part("config_snapshot"), "comparison": self.comparison}
+
     def write_document(self, write: Callable[[str], Any], lines: Iterable[bytes] | None = None) -> None:
-        head = {**self.header, "config_snapshot": self.part("config_snapshot"), "comparison": self.comparison}
-        write(dump_json(head)[:-1] + CASES_OPEN)
+        write(dump_json(self.header | self.parts())[:-1] + CASES_OPEN)
         for position, line in enumerate(self.lines() if lines is None else lines):
             write(("," if position else "") + "\n" + line[:-1].decode())
         write("\n]}\n")
@@ -7935,7 +7925,6 @@ class Run:
 # ======================================================================================================================
 
 RUNS_ADVICE = "set DOMARINN_RUNS_DIR to a folder that can be written"
-PART_FILES = {"config_snapshot": "config.json", "comparison": "comparison.json"}
 
 
 def read_stored(path: Path) -> Any:
@@ -7957,15 +7946,12 @@ def open_run(folder: Path, header: Json | None = None) -> Run:
     if not (folder / "cases.jsonl").is_file():
         raise UsageError(f"{shown_path(folder)} is not a stored run: it has no cases.jsonl")
     run = Run(header or read_header(folder), lambda: (folder / "cases.jsonl").open("rb", 65536), part)
-    if "summary" not in run.header:  # it was killed, or is still going
-        tally, lines = Tally(), list(run.heads())
-        for head, _ in lines:
-            tally.add(run.parsed(head.string))
-        run = Run.of_lines(
-            {**run.header, **tally.fields(run.header["filters"]["repeat"])}, (h.string for h, _ in lines)
-        )
-        run.part = part
-    return run
+    if "summary" in run.header:
+        return run
+    tally, lines = Tally(), [head.string for head, _ in run.heads()]  # it was killed, or is still going
+    for line in lines:
+        tally.add(run.parsed(line))
+    return Run.of_lines(run.header | tally.fields(run.header["filters"]["repeat"]), lines, part)
 
 
 def run_folders() -> list[Path]:
@@ -8156,7 +8142,7 @@ def assembled(newest: Json, branch: str, cases: Iterable[tuple[bytes, str, bool]
             tally.add(case)
             retired += [case["case_key"]] if is_retired else []
     header = {**newest, **tally.fields(newest["filters"]["repeat"]), "retired": retired, "planned": len(lines)}
-    return Run.of_lines({**header, "note": f"the branch {branch}, case by case"}, lines)
+    return Run.of_lines({**header, "note": f"the branch {branch}, case by case"}, lines, lambda _: None)
 
 
 def branch_cases(runs: Iterable[Run]) -> Iterator[tuple[bytes, str, bool]]:
@@ -8233,10 +8219,9 @@ def find_baseline(reference: str, identity: Json, server_url: str | None) -> Run
         if (found.header["project"], found.header["suite"]) != (identity["project"], identity["suite"]):
             raise UsageError(f"the run {found.run_id} is of another suite, so it is no baseline for this one")
     if found is None or (reference.startswith("server:") and found.run_id == identity.get("run_id")):
-        branches = (
-            {branch_of(header) or "" for _, header in suite_history(identity)} if reference[:7] == "branch:" else set()
-        )
-        others = suggestion(reference[7:], branches - {"", reference[7:]})
+        branch = reference.removeprefix("branch:")
+        branches = {branch_of(header) or "" for _, header in suite_history(identity)} if branch != reference else set()
+        others = suggestion(branch, branches - {"", branch})
         say(f"note: no earlier run to compare with ({reference}), so there is no baseline{others}")
         return None
     found.offsets()  # damage is found now, before a run is paid for
@@ -8277,6 +8262,12 @@ def changed_inputs(base: Json, head: Json) -> list[str]:
     return [cause for name, cause in CAUSES.items() if base[name] and head[name] and base[name] != head[name]]
 
 
+def is_known_failure(base: Json, head: Json) -> bool:
+    """What a fallback got wrong excuses nothing of the provider itself."""
+    by_the_same = base["answered_by_provider_id"] in (None, head["answered_by_provider_id"])
+    return base["status"] == head["status"] in ("fail", "xpass") and by_the_same
+
+
 def answer_text(case: Json) -> str:
     calls = [f"{call['name']}({compact_json(call['arguments'])})" for call in case["tool_calls"]]
     return "\n".join(filter(None, (as_text(case["output"]), *calls)))
@@ -8292,7 +8283,7 @@ def change_side(case: Json | None) -> Json | None:
 
 class Comparer:
     def __init__(self) -> None:
-        self.counts = dict.fromkeys((*CHANGE_KINDS, "unchanged", "graded", "still_failing"), 0)
+        self.counts = dict.fromkeys(CHANGE_COUNTS, 0)
         self.changes: list[Json] = []
         self.trials: dict[tuple[str, str | None] | None, tuple[Trials, Trials]] = {None: (Trials(), Trials())}
         self.costs: Json = {"base": None, "head": None}
@@ -8302,27 +8293,19 @@ class Comparer:
         self.counts[kind] += 1
         for side, record in (("base", base), ("head", head)):
             if record:
-                self.costs[side] = total_cost(
-                    (record, *record["fallback_attempts"], *record["asserts"]), self.costs[side]
-                )
+                calls = (record, *record["fallback_attempts"], *record["asserts"])
+                self.costs[side] = total_cost(calls, self.costs[side])
         causes = []
         if base and head:
             self._pair(base, head)
             causes = changed_inputs(base, head)
         if kind != "unchanged":
-            sides = {"base": change_side(base), "head": change_side(head)}
-            self.changes.append(
-                {"kind": kind, "case_key": case["case_key"], "cell": case["cell"], "causes": causes, **sides}
-            )
+            change = {"kind": kind, "case_key": case["case_key"], "cell": case["cell"], "causes": causes}
+            self.changes.append({**change, "base": change_side(base), "head": change_side(head)})
 
     def _pair(self, base: Json, head: Json) -> None:
         self.counts["graded"] += {base["status"], head["status"]}.isdisjoint(("skip", "error"))
-        # What a fallback got wrong excuses nothing of the provider itself.
-        alike = base["status"] == head["status"] and base["answered_by_provider_id"] in (
-            None,
-            head["answered_by_provider_id"],
-        )
-        self.counts["still_failing"] += alike and head["status"] in ("fail", "xpass")
+        self.counts["still_failing"] += is_known_failure(base, head)
         if base["status"] in RATED_STATUSES and head["status"] in RATED_STATUSES:
             cell = head["cell"]
             for column in (None, (cell["provider_id"], cell["prompt_id"])):
@@ -8332,13 +8315,12 @@ class Comparer:
 
     def result(self, base: Run) -> Json:
         figures = {column: paired(before.differences_to(after)) for column, (before, after) in self.trials.items()}
-        columns = [
-            {"provider_id": name[0], "prompt_id": name[1], **(found or {})} for name, found in figures.items() if name
-        ]
+        whole = figures.pop(None)
+        columns = [{**dict(zip(COLUMN_IDS, name or ())), **(found or {})} for name, found in figures.items()]
         return {
             "base": base.run_id,
             "counts": self.counts,
-            "paired": figures[None],
+            "paired": whole,
             "columns": columns,
             "cost_usd": {side: cost and round(cost, 12) for side, cost in self.costs.items()},
             "changes": sorted(self.changes, key=lambda change: CHANGE_KINDS.index(change["kind"])),
@@ -8372,9 +8354,8 @@ def word_diff(before: str, after: str) -> list[tuple[str, str]]:
         steps = list(difflib.SequenceMatcher(None, gone, come, autojunk=len(come) > 300).get_opcodes())
     pieces = [("=", old[:head])]
     for step, start, end, new_start, new_end in steps:
-        pieces += (
-            [("=", gone[start:end])] if step == "equal" else [("-", gone[start:end]), ("+", come[new_start:new_end])]
-        )
+        was, now = gone[start:end], come[new_start:new_end]
+        pieces += [("=", was)] if step == "equal" else [("-", was), ("+", now)]
     return [(mark, "".join(part)) for mark, part in (*pieces, ("=", old[len(old) - tail :])) if part]
 
 
@@ -8427,7 +8408,7 @@ def gate_verdict(run: Run, bar: Bar) -> tuple[int, str]:
         if rate is None:
             return MISTAKE, "no case counts towards a pass rate, so --min-pass-rate cannot be judged"
         found, asked = f"the pass rate of {percent(rate)}", f"the {percent(bar.min_pass_rate)} that is asked for"
-        if rate + ROUNDING < bar.min_pass_rate:
+        if not reaches(rate, bar.min_pass_rate):
             return RED, f"{found} is below {asked}"
         if bar.gate == "all":
             return GREEN, f"{found} meets {asked}"
@@ -8507,7 +8488,7 @@ OPTION_SHAPES = {
     "concurrency": CONCURRENCY,
     "max_cost": number(),
     "min_pass_rate": FRACTION,
-    "gate": choice("all", "regressions"),
+    "gate": choice(*GATES),
     "store_empty_outputs": choice(*STORE_EMPTY),
 }
 
@@ -8518,9 +8499,8 @@ def check_option(name: str, value: Any) -> None:
         if value is not None:
             OPTION_SHAPES[name].read(list(value) if isinstance(value, tuple) else value, source)
     except Invalid as invalid:
-        raise UsageError(
-            f"--{name.replace('_', '-').removesuffix('s' * (OPTION_SHAPES[name] is NAMES))}: {invalid}"
-        ) from None
+        flag = name.removesuffix("s") if OPTION_SHAPES[name] is NAMES else name.replace("_", "-")
+        raise UsageError(f"--{flag}: {invalid}") from None
 
 
 def check_options(options: Options) -> None:
@@ -8595,9 +8575,8 @@ class Needs:
                 self.unpriced.setdefault(provider.target, test.id)
 
     def credential_problems(self) -> list[str]:
-        return [
-            f"{target.name}: {problem}" for target, p in self.providers.items() for problem in p.credential_problems()
-        ]
+        providers = self.providers.values()
+        return [f"{each.target.name}: {problem}" for each in providers for problem in each.credential_problems()]
 
     def budget_problems(self) -> list[str]:
         return [
@@ -8608,9 +8587,8 @@ class Needs:
         ]
 
     def cap_problems(self, fallback: bool) -> list[str]:
-        reserves: list[Any] = [
-            self.suite.providers[name] for p in self.providers.values() for name in p.fallback if fallback
-        ]
+        names = [name for provider in self.providers.values() for name in provider.fallback] if fallback else []
+        reserves: list[Any] = [self.suite.providers[name] for name in names]
         targets = dict.fromkeys((*self.providers, *(provider.target for provider in reserves)))
         return [
             f'--max-cost cannot be kept: the model "{target.model}" has no rate (set `pricing` on {target.name})'
@@ -8652,37 +8630,15 @@ class Progress:
         width = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
         size = max(min(width - 62, 30), 5)
         filled = size * done // max(self.total, 1)
-        print(
-            f"\r{('█' * filled + '░' * (size - filled) + ' ' + text)[:width]}\x1b[K",
-            end="",
-            file=sys.stderr,
-            flush=True,
-        )
+        self._put(f"{'█' * filled:░<{size}} {text}"[:width])
 
     def erase(self) -> None:
         if self.live:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self._put("")
 
-
-@contextlib.contextmanager
-def open_caller(
-    suite: Suite, policy: Policy, cache_dir: Any, cached: bool = True, server_url: Any = None
-) -> Iterator[Caller]:
-    with contextlib.ExitStack() as stack:
-        transport, cache = stack.enter_context(Transport()), None
-        stack.enter_context(CPU_LIMIT.enforced())
-        if cached:
-            folder = cache_folder(suite.folder.root, cache_dir)
-            cache = Cache(folder, suite.warn, create=not (policy.cache_only or policy.dry_run))
-            stack.callback(cache.close)
-        caller, spec = Caller(suite, policy, transport, cache), suite.spec.cache
-        if cached and spec.backend == "layered":
-            if spec.s3 or server_address(server_url):
-                store = Bucket(spec.s3, transport.http) if spec.s3 else ResultsServer(server_url, transport.http)
-                caller.shared = SharedTier(store, caller.scheduler, suite.warn)
-            else:
-                suite.warn("the cache is layered, but neither cache.s3 nor a results server is set, so it stays local")
-        yield caller
+    @staticmethod
+    def _put(line: str) -> None:
+        print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 class Plan:
@@ -8704,21 +8660,16 @@ class Plan:
         problems = needs.budget_problems() + ([] if keyless else needs.credential_problems())
         raise_problems(problems + (needs.cap_problems(self.fallback) if options.max_cost is not None else []))
         store_empty = options.store_empty_outputs or suite.spec.cache.store_empty_outputs
-        self.policy = Policy(
-            options.concurrency, options.cache_only, dry_run, options.no_grader_cache, store_empty, options.max_cost
-        )
+        flags = {name: value for name, value in options._asdict().items() if name in Policy._fields}
+        self.policy = Policy(**flags, store_empty=store_empty, dry_run=dry_run)
 
     @contextlib.contextmanager
     def evaluator(self) -> Iterator[Evaluator]:
-        options = self.options
-        with open_caller(
-            self.suite, self.policy, options.cache_dir, not options.no_cache, options.server_url
-        ) as caller:
-            evaluator = Evaluator(self.suite, caller, fallback=self.fallback, keep_raw=not options.no_raw)
-            with contextlib.ExitStack() as stack:
-                stored = resumable_cases(self.earlier, stack)
-                evaluator.earlier = lambda key: next((read(at[key]) for at, read in stored if key in at), None)
-                yield evaluator
+        with open_caller(self.suite, self.policy) as caller, contextlib.ExitStack() as stack:
+            evaluator = Evaluator(self.suite, caller, fallback=self.fallback, keep_raw=not self.options.no_raw)
+            stored = resumable_cases(self.earlier, stack)
+            evaluator.earlier = lambda key: next((read(at[key]) for at, read in stored if key in at), None)
+            yield evaluator
 
     def baseline(self) -> Run | None:
         options, default = self.options, self.suite.spec.baseline
@@ -8833,9 +8784,8 @@ class Estimate:
             return
         caps = [dig(body, name) for name in ("max_tokens", "max_completion_tokens")]
         output = min([GUESSED_OUTPUT_TOKENS, *filter(is_number, caps)])
-        self.cost += target.rates.cost(
-            {"input_tokens": len(compact_json(body)) / CHARS_PER_TOKEN, "output_tokens": output}
-        )
+        usage = {"input_tokens": len(compact_json(body)) / CHARS_PER_TOKEN, "output_tokens": output}
+        self.cost += target.rates.cost(usage)
 
     async def add_case(self, evaluator: Evaluator, cell: Cell) -> None:
         case = await evaluator.evaluate(cell)
@@ -8848,15 +8798,11 @@ class Estimate:
             text = cell.key.ljust(GUESSED_OUTPUT_TOKENS * CHARS_PER_TOKEN)
             for check in checks:
                 if isinstance(check, Graded):
-                    await check_remotely(check, Subject(text, text, Answer(Reply(text), 0), ask), evaluator.caller)
+                    await check_remotely(check, made_up(text, ask), evaluator.caller)
 
     def figures(self) -> Json:
-        calls = {
-            "calls": dict(self.calls),
-            "estimated_cost_usd": round(self.cost, 6),
-            "unpriced": sorted(self.unpriced),
-        }
-        return {"cases": self.cases, "cached": self.replayed, **calls}
+        counts = {"cases": self.cases, "cached": self.replayed, "calls": dict(self.calls)}
+        return {**counts, "estimated_cost_usd": round(self.cost, 6), "unpriced": sorted(self.unpriced)}
 
 
 def dry_run(options: Options) -> Json:
@@ -8909,9 +8855,8 @@ def check_shards(runs: Sequence[Run]) -> None:
         if not run.header["filters"]["shard"]:
             raise UsageError(f"the run {run.run_id} is not a shard (it was made without --shard)")
         if different := [name for name, value in shard_origin(run).items() if value != shard_origin(runs[0])[name]]:
-            raise UsageError(
-                f"the shard {run.run_id} is foreign: it and {runs[0].run_id} differ in their {different[0]}"
-            )
+            cause = f"it and {runs[0].run_id} differ in their {different[0]}"
+            raise UsageError(f"the shard {run.run_id} is foreign: {cause}")
         if not run.header["complete"]:
             raise UsageError(f"the shard {run.run_id} is not complete (finish it with --resume)")
     given, count = Counter(run.header["filters"]["shard"][0] for run in runs), runs[0].header["filters"]["shard"][1]
@@ -8961,10 +8906,8 @@ def replay_gap(case: Json, stored: Mapping[str, float], bypassed: bool) -> str |
 
 
 def used_keys(case: Json) -> list[str]:
-    return [
-        *filter(None, [case["cache_key"]]),
-        *(key for result in case["asserts"] for key in result.get("cache_keys", ())),
-    ]
+    for_grading = [key for result in case["asserts"] for key in result.get("cache_keys", ())]
+    return [case["cache_key"], *for_grading] if case["cache_key"] else for_grading
 
 
 def keys_for_replay(run: Run, cache: Cache) -> tuple[list[str], list[str]]:
@@ -8990,17 +8933,10 @@ DECOYS = {
 ECHO = "echo"
 
 
-async def decoy_results(checks: Sequence[Assertion], ask: Ask, text: str, caller: Caller) -> list[Json]:
-    """A wrong answer can be as quick and cheap as a right one, so a check on the call itself counts as passed."""
-    subject = Subject(text, text, Answer(Reply(text, empty_reason=empty_reason(text, None, (), False)), 0), ask)
-    return [
-        assertion_result(check, "pass", 1.0, "")
-        if check.about_call
-        else await check_remotely(check, subject, caller)
-        if isinstance(check, Graded)
-        else check_locally(check, subject)
-        for check in checks
-    ]
+async def decoy_result(check: Assertion, subject: Subject, caller: Caller) -> Json:
+    if check.about_call:  # a wrong answer can be as quick and cheap as a right one
+        return assertion_result(check, "pass", 1.0, "")
+    return await check_remotely(check, subject, caller) if isinstance(check, Graded) else check_locally(check, subject)
 
 
 def only_forbids(checks: Sequence[Assertion]) -> bool:
@@ -9017,7 +8953,8 @@ async def try_decoys(test: Test, grid: Grid, suite: Suite, caller: Caller) -> di
         echo = "\n".join(map(turn_text, as_turns(ask.prompt)) if ask.prompt else map(printed, ask.vars.values()))
         for name, text in {**({} if tried else DECOYS), ECHO: echo}.items():
             if text or name != ECHO:
-                tried.setdefault(name, []).append(await decoy_results(checks, ask, text, caller))
+                subject = made_up(text, ask)
+                tried.setdefault(name, []).append([await decoy_result(check, subject, caller) for check in checks])
     results = (result for ways in tried.values() for way in ways for result in way)
     if broken := next((result for result in results if result["status"] == "error"), None):
         raise Failure(broken["error_class"], f"{assertion_label(broken)}: {broken['reason']}")
@@ -9059,7 +8996,7 @@ def audit(path: str, selection: Selection, graded: bool, cache_dir: str | None) 
         needs.providers = {target: p for target, p in needs.providers.items() if p not in grid.providers}
         raise_problems(needs.credential_problems())
     findings: dict[int, Json] = {}
-    with open_caller(suite, Policy(), cache_dir, cached=graded) as caller:
+    with open_caller(suite, Policy(no_cache=not graded, cache_dir=cache_dir)) as caller:
 
         async def one(position: int, test: Test) -> None:
             findings[position] = await audit_test(test, grid, suite, caller, graded)
@@ -9161,40 +9098,39 @@ def group_table(title: str, names: Sequence[str], groups: Sequence[tuple[list[st
 
 
 def pair_cells(pair: Json) -> list[str]:
-    interval = " to ".join(map(points, pair["interval"]))
-    return [
-        f"{points(pair['difference'])} pts",
-        interval,
-        str(pair["better"]),
-        str(pair["worse"]),
-        p_value(pair["p_value"]),
-    ]
+    interval, counts = " to ".join(map(points, pair["interval"])), map(str, (pair["better"], pair["worse"]))
+    return [f"{points(pair['difference'])} pts", interval, *counts, p_value(pair["p_value"])]
+
+
+def named_columns(header: Json) -> list[tuple[str, Json]]:
+    return [(column_name(column, header["labels"]), column) for column in header["stats"]["columns"]]
+
+
+def part_table(part: str, columns: Sequence[tuple[str, Json]]) -> Table:
+    """By tag or by metric. A provider is named only if there are several."""
+    width = min(len(columns), 2)
+    groups = [([value, name][:width], found) for name, column in columns for value, found in column[f"{part}s"].items()]
+    return group_table(f"By {part}", [part, "provider"][:width], sorted(groups, key=lambda group: group[0][0]))
 
 
 def run_tables(run: Run) -> list[Table]:
-    stats, labels = run.header["stats"], run.header["labels"]
-    columns = [(column_name(column, labels), column) for column in stats["columns"]]
-    several = len(columns) > 1
-    tables = [
-        group_table("Results", ["provider"], [([name], c) for name, c in columns], run.header["filters"]["repeat"])
-    ]
-    pairs = [[column_name(pair["head"]), column_name(pair["base"]), *pair_cells(pair)] for pair in stats["pairs"]]
-    tables.append(Table("Paired differences", ("provider", "against", *PAIR_HEADER), pairs, 2))
-    for part in ("tag", "metric"):
-        groups = [
-            ([value, *([name] if several else [])], found)
-            for name, c in columns
-            for value, found in c[f"{part}s"].items()
-        ]
-        groups.sort(key=lambda group: group[0][0])
-        tables.append(group_table(f"By {part}", [part, *(["provider"] if several else [])], groups))
+    header, columns = run.header, named_columns(run.header)
+    pairs = [[column_name(p["head"]), column_name(p["base"]), *pair_cells(p)] for p in header["stats"]["pairs"]]
     flaky = [[test, name] for name, column in columns for test in column.get("flaky", ())]
-    return [table for table in (*tables, Table("Flaky tests", ("flaky test", "provider"), flaky, 2)) if table.rows]
+    tables = [
+        group_table("Results", ["provider"], [([name], c) for name, c in columns], header["filters"]["repeat"]),
+        Table("Paired differences", ("provider", "against", *PAIR_HEADER), pairs, 2),
+        part_table("tag", columns),
+        part_table("metric", columns),
+        Table("Flaky tests", ("flaky test", "provider"), flaky, 2),
+    ]
+    return [table for table in tables if table.rows]
 
 
-def comparison_tables(comparison: Json) -> list[Table]:
-    rows = [[column_name(column), *pair_cells(column)] for column in comparison["columns"]]
-    moved = len(rows) > 1 and any(column["better"] or column["worse"] for column in comparison["columns"])
+def comparison_tables(run: Run) -> list[Table]:
+    columns = dig(run.comparison, "columns") or ()
+    rows = [[column_name(column), *pair_cells(column)] for column in columns]
+    moved = len(rows) > 1 and any(column["better"] or column["worse"] for column in columns)
     return [Table("Against the baseline", ("since the baseline", *PAIR_HEADER), rows)] if moved else []
 
 
@@ -9208,18 +9144,15 @@ def replay_text(run: Run) -> str | None:
     if not summary["cache_hits"]:
         return None
     stamps, end = summary["replayed_between"] or (), run.header["finished_at"] or run.header["started_at"]
-    ages = dict.fromkeys(duration(max(seconds_between(stamp, end), 1)) for stamp in reversed(stamps))
+    ages = " to ".join(dict.fromkeys(age(stamp, end) for stamp in reversed(stamps)))
     answers = plural(summary["cache_hits"] + summary["cache_misses"], "answer")
-    return f"{summary['cache_hits']:,} of {answers} replayed from the cache" + (
-        f", {' to '.join(ages)} old" if ages else ""
-    )
+    return f"{summary['cache_hits']:,} of {answers} replayed from the cache" + (ages and f", {ages} old")
 
 
 def cost_text(summary: Json) -> str | None:
-    answers, grading, saved = summary["cost_usd"], summary["grader_cost_usd"], summary["cache_savings_usd"]
-    parts = [
-        f"{dollars(cost)} for {what}" for cost, what in ((answers, "answers"), (grading, "grading")) if cost is not None
-    ]
+    answers, grading, saved = map(summary.__getitem__, COSTS)
+    costs = without_none({"answers": answers, "grading": grading})
+    parts = [f"{dollars(cost)} for {what}" for what, cost in costs.items()]
     spent = f"; {dollars(round((answers or 0) + (grading or 0) - saved, 10))} of it spent now" if saved else ""
     return f"cost {' and '.join(parts)}{spent}" if parts else None
 
@@ -9240,26 +9173,25 @@ def run_facts(run: Run) -> list[str]:
     return [fact for fact in facts if fact]
 
 
-def comparison_facts(comparison: Json) -> list[str]:
-    counts, pair, (before, after) = (
-        comparison["counts"],
-        comparison["paired"],
-        map(comparison["cost_usd"].get, ("base", "head")),
-    )
+def difference_text(pair: Json) -> str:
+    difference, interval, _, _, p = pair_cells(pair)
+    text = f"pass rate {difference} over {plural(pair['tests'], 'test')} (95% interval {interval})"
+    noise = "unlikely to be noise" if pair["p_value"] < 0.05 else "this could be noise"
+    return f"{text}; McNemar p {'= ' * p[0].isdigit()}{p}, {noise}" if pair["better"] or pair["worse"] else text
+
+
+def comparison_facts(run: Run) -> list[str]:
+    if not (comparison := run.comparison):
+        return []
+    counts, before, after = comparison["counts"], comparison["cost_usd"]["base"], comparison["cost_usd"]["head"]
     changed = [plural(counts["regression"], "regression"), plural(counts["fix"], "fix", "fixes")]
     changed += [f"{counts[kind]:,} {kind}" for kind in (*CHANGE_KINDS[2:], "unchanged") if counts[kind]]
     facts = [f"{', '.join(changed)} against the run {clip(comparison['base'])}"]
-    if pair:
-        difference, interval, _, _, p = pair_cells(pair)
-        noise = "unlikely to be noise" if pair["p_value"] < 0.05 else "this could be noise"
-        figures = f"pass rate {difference} over {plural(pair['tests'], 'test')} (95% interval {interval})"
-        facts.append(
-            figures + (f"; McNemar p {'= ' * p[0].isdigit()}{p}, {noise}" if pair["better"] or pair["worse"] else "")
-        )
+    if comparison["paired"]:
+        facts.append(difference_text(comparison["paired"]))
     if before is not None and after is not None:
-        facts.append(
-            f"cost {dollars(before)} → {dollars(after)} ({'+' * (after >= before)}{dollars(round(after - before, 10))})"
-        )
+        change = "+" * (after >= before) + dollars(round(after - before, 10))
+        facts.append(f"cost {dollars(before)} → {dollars(after)} ({change})")
     return facts
 
 
@@ -9277,11 +9209,8 @@ DIFF_CHOICES = {"none": (), "regressions": CHANGE_KINDS[:1], "changed": CHANGE_K
 def change_diff(change: Json, context: int = 60) -> list[tuple[str, str]]:
     """The word diff of a case's output, with long unchanged stretches cut short. Empty if nothing differs."""
     before, after = ((change[side] or {"output": ""})["output"] for side in ("base", "head"))
-    if (
-        before == after
-        or "error" in (dig(change, "base", "status"), dig(change, "head", "status"))
-        and not (before and after)
-    ):
+    errored = "error" in (dig(change, "base", "status"), dig(change, "head", "status"))
+    if before == after or (errored and not (before and after)):
         return []
     return [
         (mark, f"{text[:context]} … {text[-context:]}" if mark == "=" and len(text) > 2 * context + 20 else text)
@@ -9296,9 +9225,7 @@ def marked_diff(change: Json, width: int) -> str:
 
 def leading_failures(run: Run, limit: int) -> tuple[list[tuple[Json, int]], int]:
     """Some red cases, each with how many more had the very same error; and how many that leaves out."""
-    listed = {
-        change["case_key"] for change in (run.comparison or {}).get("changes", ()) if change["kind"] == "regression"
-    }
+    listed = {change["case_key"] for change in run.changes("regression")}
     left = sum(run.summary[STATUS_COUNTS[status]] for status in RED_STATUSES) - len(listed)
     shown: dict[Any, list[Any]] = {}
     for statuses in (("error",), ("fail", "xpass")):
@@ -9336,18 +9263,16 @@ def paint(view: View, style: str, text: str) -> str:
     return f"\x1b[{COLORS[style]}m{text}\x1b[0m" if view.color and style in COLORS else text
 
 
+def left_out(count: int, kind: str = "") -> list[str]:
+    return [f"… and {count:,} more{kind and f': {kind}'} (-v shows all)"] if count > 0 else []
+
+
 def aligned(table: Table, view: View, limit: int | None = None) -> list[str]:
     rows = [list(table.header), *([clip(cell, 60) for cell in row] for row in table.rows[:limit])]
     widths = [max(map(len, column)) for column in zip(*rows)]
-    lines = [
-        "  ".join(
-            cell.ljust(width) if n < table.names else cell.rjust(width)
-            for n, (cell, width) in enumerate(zip(row, widths))
-        )
-        for row in rows
-    ]
-    more = [f"… and {len(table.rows) + 1 - len(rows):,} more (-v shows all)"] if len(rows) <= len(table.rows) else []
-    return [paint(view, "dim", lines[0].rstrip()), *(line.rstrip() for line in lines[1:]), *more]
+    pads = [str.ljust] * table.names + [str.rjust] * len(widths)
+    head, *body = ("  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths)).rstrip() for row in rows)
+    return [paint(view, "dim", head), *body, *left_out(len(table.rows) - len(body))]
 
 
 def case_lines(case: Json, view: View) -> list[str]:
@@ -9365,19 +9290,15 @@ def change_lines(change: Json, view: View) -> list[str]:
     return lines + [f"      {detail}" for detail in details]
 
 
-def changes_lines(comparison: Json, kinds: Sequence[str], view: View, limit: int | None) -> list[str]:
-    lines = []
-    for kind in kinds:
-        changes = [change for change in comparison["changes"] if change["kind"] == kind]
-        lines += [line for change in changes[:limit] for line in change_lines(change, view)]
-        if limit is not None and len(changes) > limit:
-            lines.append(f"… and {len(changes) - limit:,} more: {kind} (-v shows all)")
-    return lines
+def changes_lines(run: Run, kind: str, view: View, limit: int | None) -> Iterator[str]:
+    changes = run.changes(kind)
+    for change in changes[:limit]:
+        yield from change_lines(change, view)
+    yield from left_out(len(changes[limit:]) if limit else 0, kind)
 
 
 def failure_lines(run: Run, view: View) -> Iterator[str]:
-    if run.comparison:
-        yield from changes_lines(run.comparison, CHANGE_KINDS[:1], view, None if view.verbose else TABLE_FAILURES)
+    yield from changes_lines(run, "regression", view, None if view.verbose else TABLE_FAILURES)
     if view.failed or view.verbose:
         for case in shown_cases(run, view):
             yield from case_lines(case, view)
@@ -9398,30 +9319,18 @@ def verdict_line(run: Run, view: View) -> str:
     return f"{label}  {clip(run.reason, 400)}  {paint(view, 'dim', f'(exit {run.exit_code}, run {run.run_id})')}"
 
 
+DETAIL_FACTS = ["case_key", "score", "tags", "model", "stop_reason"]
+DETAIL_FACTS += ["latency_ms", "usage", "cost_usd", "attempts", "cached_at"]
+
+
 def detail_lines(case: Json, view: View) -> Iterator[str]:
-    def section(title: str, text: Any) -> Iterator[str]:
-        if text:
-            yield paint(view, "bold", title)
-            yield from (
-                f"  {line}" for line in printable(text if isinstance(text, str) else indented_json(text)).split("\n")
-            )
+    def section(title: str, value: Any) -> list[str]:
+        lines = printable(value if isinstance(value, str) else indented_json(value)).split("\n")
+        return [paint(view, "bold", title), *(f"  {line}" for line in lines)] if value else []
 
     yield from case_lines(case, view._replace(verbose=True))
-    facts = (
-        "case_key",
-        "score",
-        "tags",
-        "model",
-        "stop_reason",
-        "latency_ms",
-        "usage",
-        "cost_usd",
-        "attempts",
-        "cached_at",
-    )
-    yield from section(
-        "case", "\n".join(f"{name}: {printed(case[name])}" for name in facts if case[name] not in (None, []))
-    )
+    facts = [f"{name}: {printed(case[name])}" for name in DETAIL_FACTS if case[name] not in (None, [])]
+    yield from section("case", "\n".join(facts))
     yield from section("description", case["description"])
     yield from section("vars", case["vars"])
     yield from section("prompt", case["prompt"] and prompt_text({"messages": [], **case["prompt"]}))
@@ -9446,27 +9355,18 @@ def write_table(run: Run, out: IO[str], view: View) -> None:
     if view.case is not None:
         write_blocks(out, (detail_lines(case, view) for case in shown_cases(run, view)))
         return
-    tables = run_tables(run) + (comparison_tables(run.comparison) if run.comparison else [])
-    header = run.header
-    took = (
-        f" in {duration(seconds_between(header['started_at'], header['finished_at']))}" if header["finished_at"] else ""
-    )
-    facts = [
-        counts_text(run.summary) + took,
-        *run_facts(run),
-        *(comparison_facts(run.comparison) if run.comparison else ()),
-    ]
+    started, finished = run.header["started_at"], run.header["finished_at"]
+    took = f" in {duration(seconds_between(started, finished))}" if finished else ""
+    facts = [counts_text(run.summary) + took, *run_facts(run), *comparison_facts(run), verdict_line(run, view)]
     limit = None if view.verbose else TABLE_ROWS
-    blocks = [aligned(table, view, limit) for table in tables]
-    write_blocks(out, [failure_lines(run, view), *blocks, [*facts, verdict_line(run, view)]])
+    tables = [aligned(table, view, limit) for table in run_tables(run) + comparison_tables(run)]
+    write_blocks(out, [failure_lines(run, view), *tables, facts])
 
 
 def write_diff_table(run: Run, out: IO[str], view: View) -> None:
-    comparison = run.comparison or {}
-    changes = changes_lines(comparison, CHANGE_KINDS, view, None if view.verbose or view.diffs == "all" else 50)
-    write_blocks(
-        out, [changes, *(aligned(table, view) for table in comparison_tables(comparison)), comparison_facts(comparison)]
-    )
+    limit = None if view.verbose or view.diffs == "all" else 50
+    changes = (line for kind in CHANGE_KINDS for line in changes_lines(run, kind, view, limit))
+    write_blocks(out, [changes, *(aligned(table, view) for table in comparison_tables(run)), comparison_facts(run)])
 
 
 # ======================================================================================================================
@@ -9523,9 +9423,8 @@ def write_junit(run: Run, out: IO[str], view: View) -> None:
     out.write(f'timestamp="{run.header["started_at"][:19]}">\n')
     out.writelines(junit_case(case, suite) for case in shown_cases(run, view))
     if unexplained:
-        out.write(
-            f'<testcase classname="domarinn" name="the run"><error message="{xml_text(run.reason)}"/></testcase>\n'
-        )
+        error = f'<error message="{xml_text(run.reason)}"/>'
+        out.write(f'<testcase classname="domarinn" name="the run">{error}</testcase>\n')
     out.write("</testsuite>\n</testsuites>\n")
 
 
@@ -9538,11 +9437,8 @@ def code_span(text: str, width: int = 200) -> str:
 
 def markdown_sentence(text: str) -> str:
     """One of our own sentences, which may carry a name that a program or a document chose."""
-    return (
-        code_span(text, 400)
-        if re.search(r"[<>\[\]`*@#!&\\|~\n]|://|www\.|(?<!\w)_", text.replace("< 0.001", ""))
-        else text
-    )
+    has_markup = re.search(r"[<>\[\]`*@#!&\\|~\n]|://|www\.|(?<!\w)_", text.replace("< 0.001", ""))
+    return code_span(text, 400) if has_markup else text
 
 
 def markdown_table(table: Table) -> str:
@@ -9563,10 +9459,9 @@ def markdown_item(label: str, cell: Json, details: Iterable[str]) -> str:
     return "\n".join([head, *(f"  - {detail}" for detail in details)])
 
 
-def markdown_changes(comparison: Json, view: View) -> Iterator[str]:
+def markdown_changes(run: Run, view: View) -> Iterator[str]:
     for kind in CHANGE_KINDS:
-        changes = [change for change in comparison["changes"] if change["kind"] == kind]
-        limit = 25 if kind == "regression" else 8
+        changes, limit = run.changes(kind), 25 if kind == "regression" else 8
         for change in changes[:limit]:
             details = [markdown_sentence(change_text(change))]
             details += [code_span(reason, 300) for reason in (change["head"] or {}).get("reasons", ())[:3]]
@@ -9580,9 +9475,8 @@ def markdown_failures(run: Run) -> Iterator[str]:
     failures, left = leading_failures(run, 25)
     for case, more in failures:
         details = [code_span(reason, 400) for reason in case_reasons(case)[:3]]
-        yield markdown_item(
-            case["status"], case["cell"], details + ([f"the same for {plural(more, 'other case')}"] if more else [])
-        )
+        details += [f"the same for {plural(more, 'other case')}"] if more else []
+        yield markdown_item(case["status"], case["cell"], details)
     if left:
         yield f"- … and {left:,} more"
 
@@ -9604,30 +9498,26 @@ def titled(title: str, items: Iterable[str]) -> list[str]:
     return [f"#### {title}", *listed] if listed else []
 
 
-def markdown_title(run: Run) -> str:
-    return f"### {'✅' if run.ok else '❌'} {code_span(run_title(run.header))}: {markdown_sentence(run.reason)}"
+def markdown_head(run: Run, facts: Iterable[str]) -> list[str]:
+    title = f"### {'✅' if run.ok else '❌'} {code_span(run_title(run.header))}: {markdown_sentence(run.reason)}"
+    return [title, *(f"- {markdown_sentence(fact)}" for fact in facts)]
+
+
+def markdown_comparison(run: Run, view: View) -> list[str]:
+    return [*map(markdown_table, comparison_tables(run)), *titled("Changes", markdown_changes(run, view))]
 
 
 def write_markdown(run: Run, out: IO[str], view: View) -> None:
     if view.case is not None:
         raise UsageError("Markdown is a summary of the whole run (for --case, choose another format)")
-    comparison, tables = run.comparison, run_tables(run)
-    facts = [counts_text(run.summary), *(comparison_facts(comparison) if comparison else ()), *run_facts(run)]
-    blocks = [
-        markdown_title(run),
-        *(f"- {markdown_sentence(fact)}" for fact in facts),
-        f"- run {code_span(run.run_id)}",
-    ]
-    blocks += map(markdown_table, tables[:1] + (comparison_tables(comparison) if comparison else []))
-    blocks += titled("Changes", markdown_changes(comparison, view) if comparison else ())
-    write_capped(out, [*blocks, *titled("Failures", markdown_failures(run)), *map(markdown_table, tables[1:])])
+    tables = list(map(markdown_table, run_tables(run)))
+    blocks = markdown_head(run, [counts_text(run.summary), *comparison_facts(run), *run_facts(run)])
+    blocks += [f"- run {code_span(run.run_id)}", *tables[:1], *markdown_comparison(run, view)]
+    write_capped(out, blocks + titled("Failures", markdown_failures(run)) + tables[1:])
 
 
 def write_diff_markdown(run: Run, out: IO[str], view: View) -> None:
-    comparison = run.comparison or {}
-    facts = [f"- {markdown_sentence(fact)}" for fact in comparison_facts(comparison)]
-    tables = map(markdown_table, comparison_tables(comparison))
-    write_capped(out, [markdown_title(run), *facts, *tables, *titled("Changes", markdown_changes(comparison, view))])
+    write_capped(out, markdown_head(run, comparison_facts(run)) + markdown_comparison(run, view))
 
 
 def spreadsheet_cell(value: Any) -> Any:
@@ -10020,11 +9910,11 @@ PAGE_TEMPLATES = {
 </body>
 </html>
 """,
-    "report": """{% extends "page" %}{% block main %}
-<div class="row"><h1>{{ title }}</h1><span class="badge {{ 'pass' if run.ok else 'fail' }}">{{ word }}</span></div>
+    "report": """{% extends "page" %}{% from "parts" import verdict %}{% block main %}
+<div class="row"><h1>{{ title }}</h1>{{ verdict(run.header) }}</div>
 <p>{{ run.reason|capitalized }}
   {% if run.header.description %}<span class="dim">· {{ run.header.description }}</span>{% endif %}</p>
-<p class="dim small">{{ origin|join(" · ") }}</p>
+<p class="dim small">{{ origin|select|join(" · ") }}</p>
 <div class="pair">
   <section class="card">
     <h2>Pass rate</h2>
@@ -10108,7 +9998,7 @@ PAGE_TEMPLATES = {
 <dialog id="case" aria-label="Case"><div id="detail" tabindex="-1"></div></dialog>
 <script type="application/json" id="data">{% for piece in data %}{{ piece|safe }}{% endfor %}</script>
 {% endblock %}""",
-    "trends": """
+    "parts": """
 {% macro trend(title, chart, toned=false) %}
 <div><h3>{{ title }}</h3>
   {% if chart %}
@@ -10134,7 +10024,7 @@ PAGE_TEMPLATES = {
 <span class="badge {{ 'fail' if run.verdict.exit_code else 'pass' }}">{{ run|verdict_word }}</span>
 {% endmacro %}
 """,
-    "suites": """{% extends "page" %}{% from "trends" import trends, verdict %}{% block main %}
+    "suites": """{% extends "page" %}{% from "parts" import trends, verdict %}{% block main %}
 <h1>Suites</h1>
 {% for project, members in suites|groupby("project") %}
 <h3>{{ project or "No project" }}</h3>
@@ -10151,7 +10041,7 @@ PAGE_TEMPLATES = {
 {% endfor %}
 {% if older %}<p><a href="{{ older }}">More suites</a></p>{% endif %}
 {% endblock %}""",
-    "suite": """{% extends "page" %}{% from "trends" import trends, verdict %}{% block main %}
+    "suite": """{% extends "page" %}{% from "parts" import trends, verdict %}{% block main %}
 <h1>{{ title }}</h1>
 <form class="row" style="margin-top: 12px">
   <input type="hidden" name="project" value="{{ project }}"><input type="hidden" name="suite" value="{{ suite }}">
@@ -10233,8 +10123,7 @@ def case_figures(case: Json) -> str:
 
 
 def run_cost(header: Json) -> float | None:
-    costs = [header["summary"][name] for name in ("cost_usd", "grader_cost_usd") if header["summary"][name] is not None]
-    return sum(costs) if costs else None
+    return total_cost([{"cost_usd": header["summary"]["grader_cost_usd"]}, header["summary"]])
 
 
 def moment(stamp: str) -> str:
@@ -10254,9 +10143,8 @@ def page_templates() -> jinja2.Environment:
     )
     shared: list[Any] = [percent, dollars, span, plural, moment, cell_name, run_cost, verdict_word, branch_of]
     shared += [is_narrowed, case_reasons, case_figures, answer_text]
-    pages.filters.update(
-        {function.__name__: function for function in shared}, capitalized=lambda s: s[:1].upper() + s[1:]
-    )
+    pages.filters.update({function.__name__: function for function in shared})
+    pages.filters["capitalized"] = lambda text: text[:1].upper() + text[1:]
     script = base64.b64encode(hashlib.sha256(PAGE_SCRIPT.encode()).digest()).decode()
     policy = f"default-src 'none'; script-src 'sha256-{script}'; style-src 'unsafe-inline'; img-src data:; "
     policy += "form-action 'self'; base-uri 'none'"
@@ -10266,6 +10154,7 @@ def page_templates() -> jinja2.Environment:
 
 PAGE_FIELDS = ["case_key", "status", "description", "tags", "vars", "prompt", "request", "reasoning", "tool_calls"]
 PAGE_FIELDS += ["model", "stop_reason", "usage", "error_details", "fallback_attempts"]
+PAGE_RESULT = ["kind", "status", "score", "weight", "reason", "criteria", "details", "metric"]
 PAGE_DIFFS, PAGE_REGRESSIONS = 1000, 10
 
 
@@ -10279,75 +10168,55 @@ def page_change(position: int, change: Json) -> Json:
     return {**shown, "before": change["base"]["output"]}
 
 
+def page_case(case: Json, change: Json | None) -> Json:
+    """What is empty is left out, to keep the page small."""
+    shown = {name: case[name] for name in PAGE_FIELDS}
+    shown["asserts"] = [without_none({name: found.get(name) for name in PAGE_RESULT}) for found in case["asserts"]]
+    shown |= {"reasons": case_reasons(case), "figures": case_figures(case), "change": change}
+    always = {"test": case["cell"]["test_id"], "output": case["output"], "score": case["score"]}
+    return {name: value for name, value in shown.items() if value} | without_none(always)
+
+
 def page_data(run: Run, view: View) -> Iterator[str]:
-    """The cases as JSON, in pieces. With no "<" in it, it cannot end the element that holds it."""
-    columns = run.header["stats"]["columns"]
-    position = {(column["provider_id"], column["prompt_id"]): n for n, column in enumerate(columns)}
-    changes = {change["case_key"]: (n, change) for n, change in enumerate((run.comparison or {}).get("changes", ()))}
-    names = [column_name(column, run.header["labels"]) for column in columns]
-    yield dump_json({"columns": names, "history": view.history_link}).replace("<", "\\u003c")[:-1] + ',"cases":['
+    """The cases as JSON, in pieces."""
+    columns = named_columns(run.header)
+    position = {tuple(map(column.get, COLUMN_IDS)): n for n, (_, column) in enumerate(columns)}
+    changes = {change["case_key"]: (n, change) for n, change in enumerate(run.changes(*CHANGE_KINDS))}
+    yield dump_json({"columns": [name for name, _ in columns], "history": view.history_link})[:-1] + CASES_OPEN
     for count, case in enumerate(shown_cases(run, view)):
-        cell, change = case["cell"], changes.get(case["case_key"])
-        kept = ("kind", "status", "score", "weight", "reason", "criteria", "details", "metric")
-        shown = {name: case[name] for name in PAGE_FIELDS}
-        shown["asserts"] = [
-            {name: result[name] for name in kept if result.get(name) is not None} for result in case["asserts"]
-        ]
-        shown |= {
-            "reasons": case_reasons(case),
-            "figures": case_figures(case),
-            "change": change and page_change(*change),
-        }
-        shown = {name: value for name, value in shown.items() if value}
-        shown |= {"test": cell["test_id"], "column": position[cell["provider_id"], cell["prompt_id"]]}
-        shown |= without_none({"output": case["output"], "score": case["score"]})
-        yield ("," if count else "") + dump_json(shown).replace("<", "\\u003c")
+        change, column = changes.get(case["case_key"]), position[tuple(map(case["cell"].get, COLUMN_IDS))]
+        yield ("," if count else "") + dump_json(page_case(case, change and page_change(*change)) | {"column": column})
     yield "]}"
 
 
-def comparison_values(comparison: Json | None) -> Json:
-    if comparison is None:
-        return {"comparison": None, "changes": []}
-    counts, changes = comparison["counts"], comparison["changes"]
-    leading = [change for change in changes[:PAGE_REGRESSIONS] if change["kind"] == "regression"]
+def comparison_values(run: Run) -> Json:
+    counts, regressions = dig(run.comparison, "counts") or {}, run.changes("regression")
+    leading = regressions[:PAGE_REGRESSIONS]
     return {
-        "comparison": comparison_facts(comparison),
-        "changes": [(kind, counts[kind]) for kind in CHANGE_KINDS[:-1] if counts[kind]],
+        "comparison": comparison_facts(run),
+        "changes": [(kind, counts[kind]) for kind in CHANGE_KINDS[:-1] if counts.get(kind)],
         "regressions": [(change, change_text(change), change_diff(change, 120)) for change in leading],
-        "more_regressions": counts["regression"] - len(leading),
+        "more_regressions": len(regressions) - len(leading),
     }
 
 
 def write_html(run: Run, out: IO[str], view: View, **page: Any) -> None:
-    header, summary, git, tables = run.header, run.summary, run.header["git"] or {}, run_tables(run)
-    if run.comparison:
-        removed = [[cell_name(change["cell"])] for change in run.comparison["changes"] if change["kind"] == "removed"]
-        tables += comparison_tables(run.comparison) + ([Table("Removed cases", ["case"], removed)] if removed else [])
+    header, summary, git = run.header, run.summary, run.header["git"] or {}
+    removed = Table("Removed cases", ["case"], [[cell_name(change["cell"])] for change in run.changes("removed")])
     commit = (git.get("commit") or "")[:8] + (" (edited)" if git.get("dirty") else "")
-    pieces = (
-        page_templates()
-        .get_template("report")
-        .generate(
-            run=run,
-            summary=summary,
-            title=run_title(header),
-            word=verdict_word(header),
-            origin=list(
-                filter(
-                    None, (moment(header["started_at"]), git.get("branch"), commit, header["note"], f"run {run.run_id}")
-                )
-            ),
-            counts=counts_text(summary),
-            facts=run_facts(run),
-            statuses=[(status, summary[name]) for status, name in STATUS_COUNTS.items() if summary[name]],
-            columns=[(column_name(column, header["labels"]), column) for column in header["stats"]["columns"]],
-            tables=tables,
-            data=page_data(run, view),
-            **comparison_values(run.comparison),
-            **page,
-        )
+    page |= {
+        "title": run_title(header),
+        "origin": [moment(header["started_at"]), git.get("branch"), commit, header["note"], f"run {run.run_id}"],
+        "counts": counts_text(summary),
+        "facts": run_facts(run),
+        "statuses": [(status, summary[name]) for status, name in STATUS_COUNTS.items() if summary[name]],
+        "columns": named_columns(header),
+        "tables": [table for table in (*run_tables(run), *comparison_tables(run), removed) if table.rows],
+        "data": (piece.replace("<", "\\u003c") for piece in page_data(run, view)),  # so that none can end its element
+    }
+    out.writelines(
+        page_templates().get_template("report").generate(page | comparison_values(run), run=run, summary=summary)
     )
-    out.writelines(pieces)
 
 
 # ======================================================================================================================
@@ -10422,7 +10291,7 @@ def stored_name(text: str | None) -> Any:
 
 
 def run_listing(header: Json) -> Json:
-    return {name: value for name, value in header.items() if name not in ("stats", "retired")}
+    return without(header, ("stats", "retired"))
 
 
 class Archive:
@@ -10475,8 +10344,7 @@ class Archive:
         where = [stored_name(name) for name in (*suite_name(header), branch_of(header))]
         values = (run.run_id, *where, age, fingerprint, dump_json(run_listing(header)))
         row = database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values).lastrowid
-        parts = {"config_snapshot": run.part("config_snapshot"), "comparison": run.comparison}
-        database.execute("INSERT INTO documents VALUES (?, ?, ?)", (row, dump_json(header), dump_json(parts)))
+        database.execute("INSERT INTO documents VALUES (?, ?, ?)", (row, dump_json(header), dump_json(run.parts())))
         keyed = ((row, head[3].decode(), head.string) for head in map(CASE_HEAD.match, lines) if head)
         database.executemany("INSERT INTO cases VALUES (NULL, ?, ?, ?)", keyed)
         if where[2] and lines and can_be_baseline(header):
@@ -10507,7 +10375,7 @@ class Archive:
         with self._transaction() as database:
             header, parts = database.execute("SELECT header, parts FROM documents WHERE run = ?", (row,)).fetchone()
             lines = database.execute("SELECT line FROM cases WHERE run = ? ORDER BY id", (row,))
-            return Run.of_lines(json.loads(header), (line for (line,) in lines), json.loads(parts))
+            return Run.of_lines(json.loads(header), (line for (line,) in lines), json.loads(parts).get)
 
     def cases(self, run_id: str, after: int, limit: int) -> list[tuple[int, Json]]:
         sql = "SELECT id, line FROM cases WHERE run = ? AND id > ? ORDER BY id LIMIT ?"
@@ -10517,17 +10385,12 @@ class Archive:
         """`where` may hold a project, a suite, a branch, and a name: the suite's, with or without its project."""
         known = {column: f"{column} = ?" for column in ("project", "suite", "branch")}
         known["name"] = "? IN (suite, project || '/' || suite)"
-        tests, values = (
-            [known[name] for name in known if name in where],
-            [where[name] for name in known if name in where],
-        )
-        sql = f"SELECT listing FROM runs WHERE {' AND '.join([*tests, 'age < ?'])} ORDER BY age DESC LIMIT ?"
-        return [json.loads(listing) for (listing,) in self._rows(sql, *values, before or "~", limit)]
+        tests = {known[name]: where[name] for name in known if name in where} | {"age < ?": before or "~"}
+        sql = f"SELECT listing FROM runs WHERE {' AND '.join(tests)} ORDER BY age DESC LIMIT ?"
+        return [json.loads(listing) for (listing,) in self._rows(sql, *tests.values(), limit)]
 
     def suites(self, offset: int, limit: int) -> list[Json]:
-        sql = (
-            "SELECT project, suite, count(*) FROM runs GROUP BY project, suite ORDER BY project, suite LIMIT ? OFFSET ?"
-        )
+        sql = "SELECT project, suite, count(*) FROM runs GROUP BY 1, 2 ORDER BY 1, 2 LIMIT ? OFFSET ?"
         return [dict(zip(("project", "suite", "runs"), row)) for row in self._rows(sql, limit, offset)]
 
     def branches(self, name: SuiteName) -> list[str]:
@@ -10746,19 +10609,14 @@ class Access:
     @staticmethod
     def _check_local(visit: Visit) -> None:
         host, origin = visit.header("HOST"), visit.header("ORIGIN")
-        name = regex_search(host.lower(), r"^(?:\[([0-9a-f:.]+)\]|[\w.-]+)(?::\d+)?$") or re.sub(
-            r":\d+$", "", host.lower()
-        )
+        name = re.sub(r"^\[(.*)\]$", r"\1", re.sub(r":\d+$", "", host.lower()))  # without its port or brackets
         bare_proxy = visit.environ.get("SERVER_PROTOCOL") == "HTTP/1.0"  # nginx adds no header unless it is told to
         proxied = bare_proxy or visit.header("X_FORWARDED_FOR") or visit.header("FORWARDED") or visit.header("VIA")
         if proxied or not is_loopback(name) or not is_loopback(visit.environ.get("REMOTE_ADDR") or "localhost"):
-            raise Refusal(
-                403, "with no tokens set, the server answers only on localhost (set DOMARINN_SERVER_READ_TOKENS)"
-            )
-        embedded = (
-            visit.header("SEC_FETCH_SITE") in ("cross-site", "same-site")
-            and visit.header("SEC_FETCH_MODE") != "navigate"
-        )
+            advice = "set DOMARINN_SERVER_READ_TOKENS"
+            raise Refusal(403, f"with no tokens set, the server answers only on localhost ({advice})")
+        from_elsewhere = visit.header("SEC_FETCH_SITE") in ("cross-site", "same-site")
+        embedded = from_elsewhere and visit.header("SEC_FETCH_MODE") != "navigate"
         if embedded or (origin and origin.partition("://")[2] != host):
             raise Refusal(403, "requests from other sites are refused")
 
@@ -10849,13 +10707,9 @@ def delete_pin(archive: Archive, visit: Visit) -> Response:
 @route("GET", "/api/v1/baseline/run")
 def get_baseline(archive: Archive, visit: Visit) -> Response:
     pin = {"branch": visit.query["branch"]} if "branch" in visit.query else archive.pin(visit.suite)
-    run = (
-        None
-        if not pin
-        else archive.run(pin["run_id"])
-        if pin.get("run_id")
-        else archive.branch(visit.suite, pin["branch"])
-    )
+    run = None
+    if pin:
+        run = archive.run(pin["run_id"]) if pin.get("run_id") else archive.branch(visit.suite, pin["branch"])
     return Response(b'{"run_id":null}' if run is None else run.document_bytes())
 
 
@@ -11022,9 +10876,8 @@ class App:
         if not self.access.is_among(token, self.access.readers):
             return visit.page("message", 401, title="Sign in", message="that token is not valid", sign_in=target)
         secure = "https" in (visit.environ.get("wsgi.url_scheme"), visit.header("X_FORWARDED_PROTO"))
-        cookie = f"{COOKIE}={self.access.session(token)}; Path={visit.home}; HttpOnly; SameSite=Lax" + (
-            "; Secure" if secure else ""
-        )
+        cookie = f"{COOKIE}={self.access.session(token)}; Path={visit.home}; HttpOnly; SameSite=Lax"
+        cookie += "; Secure" if secure else ""
         return Response(b"", 303, "text/plain", [("Location", target), ("Set-Cookie", cookie)])
 
     @staticmethod
@@ -11343,6 +11196,7 @@ SHORTHAND = (
     r"|rouge-[lns]|perplexity(?:-score)?|is-valid-[a-z-]+-call|tool-call-f1|skill-used|(?:trajectory:|trace-)[a-z-]+)"
     r"(?:\((\d+(?:\.\d+)?)\))?(?::(.*))?"
 )
+SPECIAL_COLUMN = "__(expected|prefix|suffix|description|providerOutput|metric|threshold|metadata|config)"
 SHORTHAND_THRESHOLDS = {"similar": 0.8, "cost": 0.75, "latency": 0.75, "levenshtein": 0.75}
 
 
@@ -11360,9 +11214,7 @@ def from_shorthand(cell: str) -> Json:
 def from_promptfoo_row(row: dict[str, str]) -> Json:
     test: Json = {"vars": {}, "assert": [], "options": {}, "metadata": {}}
     for column, cell in row.items():
-        if not re.match(
-            "__(expected|prefix|suffix|description|providerOutput|metric|threshold|metadata|config)", column
-        ):
+        if not re.match(SPECIAL_COLUMN, column):
             test["vars"][column] = cell
         elif not cell.strip() or column == "__metric":
             continue
@@ -11420,8 +11272,7 @@ class PromptfooFiles:
             if target is None:
                 raise Invalid(f"the $ref {quoted(value['$ref'])} leads nowhere (write it out in place)")
             self.referred.update(map(str, steps[:1]))
-            beside = {name: item for name, item in value.items() if name != "$ref"}
-            value = deep_merge(target, beside) if beside else target
+            value = deep_merge(target, without(value, ["$ref"])) if len(value) > 1 else target
         raise Invalid("a $ref leads back to itself")
 
     def entries(self, value: Any) -> Iterator[Any]:
@@ -11441,10 +11292,8 @@ class PromptfooFiles:
                 else:
                     yield from map(self.test, as_list(self.loaded(entry)))
             except Invalid as invalid:
-                yield {
-                    "description": "Tests that were not converted",
-                    "unread": f"{invalid}; a `generator` can run a program",
-                }
+                cause = f"{invalid}; a `generator` can run a program"
+                yield {"description": "Tests that were not converted", "unread": cause}
 
     def _tests_in(self, path: Path) -> list[Json]:
         if path.suffix.lower() == ".csv":
@@ -11457,9 +11306,8 @@ class PromptfooFiles:
         variables: Json = {}
         for part in as_list(test.get("vars")):
             if isinstance(part, str):  # a file of vars is looked for beside the file of tests
-                part = FILE_PREFIX + os.path.relpath(
-                    (folder or self.folder.root) / part.removeprefix(FILE_PREFIX), self.folder.root
-                )
+                path = (folder or self.folder.root) / part.removeprefix(FILE_PREFIX)
+                part = FILE_PREFIX + os.path.relpath(path, self.folder.root)
             variables.update(as_map(self.loaded(part)))
         maps = {name: as_map(self.loaded(test.get(name))) for name in ("options", "metadata")}
         return {**without_none(test), **maps, "vars": variables, "assert": as_list(test.get("assert"))}
@@ -11469,9 +11317,8 @@ class PromptfooFiles:
         if is_file_reference(value):
             return [self._var_file(path) for path in self.paths(value)]
         if isinstance(dig(value, 0), str):
-            return [
-                choice for item in value for choice in (self.var_choices(item) if isinstance(item, str) else [item])
-            ]
+            groups = (self.var_choices(item) if isinstance(item, str) else [item] for item in value)
+            return list(itertools.chain.from_iterable(groups))
         return [value]
 
     def _var_file(self, path: Path) -> str:
@@ -11547,9 +11394,8 @@ def with_env_references(value: Any) -> Any:
         return value
     text = re.sub(PRINTED_ENV, r"${env:\1}", value)
     if has_syntax(text):
-        raise Invalid(
-            "a model's settings cannot be templates (write a provider for each value, or ${env:NAME:-default})"
-        )
+        advice = "write a provider for each value, or ${env:NAME:-default}"
+        raise Invalid(f"a model's settings cannot be templates ({advice})")
     return text
 
 
@@ -11563,7 +11409,7 @@ def sent_params(vendor: str, model: str, config: Json) -> Json:
     if vendor == "anthropic" and (params.keys() & {"thinking", "top_p"} or not re.match(TAKES_TEMPERATURE, model)):
         usual.pop("temperature", None)
     refused = ("temperature", "max_tokens") if re.search(REASONING_MODEL, model) else ()
-    params = {name: value for name, value in {**usual, **params}.items() if name not in refused}
+    params = without(usual | params, refused)
     return {**params, **as_map(config.pop("passthrough", None)), **as_map(config.pop("extra_body", None))}
 
 
@@ -11574,9 +11420,8 @@ def from_promptfoo_model(name: str, config: Json) -> Json:
     model = model or config.pop("model", "")
     is_other_api = route == "completion" or (not route and re.match(r"(?!ft:)[\w-]+:", str(model)))
     if not model or (is_other_api and vendor not in ("ollama", "openrouter")):
-        raise Invalid(
-            "this API has no provider here (use `type: openai` with a `base_url` if it is compatible, or `http`)"
-        )
+        advice = "use `type: openai` with a `base_url` if it is compatible, or `http`"
+        raise Invalid(f"this API has no provider here ({advice})")
     embeds = route.startswith("embedding")
     block = {"type": "embeddings" if embeds else "openai", "model": model, **VENDORS[vendor]}
     if host := config.pop("apiHost", None):
@@ -11589,11 +11434,8 @@ def from_promptfoo_model(name: str, config: Json) -> Json:
     request = without_none({"headers": config.pop("headers", None)})
     if vendor == "azure":
         path = f"/openai/deployments/{model}/{'embeddings' if embeds else 'chat/completions'}"
-        request |= {
-            "auth": "api_key",
-            "path": path,
-            "query": {"api-version": config.pop("apiVersion", "2024-12-01-preview")},
-        }
+        query = {"api-version": config.pop("apiVersion", "2024-12-01-preview")}
+        request |= {"auth": "api_key", "path": path, "query": query}
     elif vendor == "ollama" or config.pop("apiKeyRequired", True) is False:
         request["auth"] = "none"
     params = {} if embeds else sent_params(vendor, str(model), config)
@@ -11624,13 +11466,8 @@ def from_promptfoo_endpoint(name: str, config: Json, prompts: Sequence[Json]) ->
         return from_nunjucks(value).source if isinstance(value, str) else value
 
     method = str(config.pop("method", "GET")).upper()
-    block = {
-        "url": url,
-        "method": method,
-        "headers": config.pop("headers", None),
-        "body": None if method == "GET" else body,
-    }
-    block = {"type": "http", **without_none(map_leaves(leaf, block))}
+    parts = {"url": url, "method": method, "headers": config.pop("headers", None), "body": body}
+    block = {"type": "http", **without_none(map_leaves(leaf, {**parts, "body": None} if method == "GET" else parts))}
     block["output_expr"] = "response.json or response.text"
     if code := config.pop("transformResponse", None) or config.pop("responseParser", None):
         code = re.sub(r"^\s*\(json(?:,\s*text)?\)\s*=>", "", read_scalar(code))
@@ -11685,10 +11522,7 @@ NEAREST_ASSERTION = (
     (r"tool|function-call", "check the calls with `tool-call`"),
     (r"bleu|gleu|meteor|rouge", "the nearest measures are `token-f1` and `rouge-l`"),
     (r"select-best|max-score", "answers are graded one at a time (give each an `llm-rubric`, and compare the scores)"),
-    (
-        r"graded|factual|g-eval|relevance|context|refusal|moderation|classif|rubric",
-        "say what it asks in an `llm-rubric`",
-    ),
+    (r"graded|factual|g-eval|relevan|context|refusal|moderat|classif|rubric", "say what it asks in an `llm-rubric`"),
     (r"", "the nearest is a `python` assertion"),
 )
 CAVEATS = {
@@ -11797,9 +11631,7 @@ class PromptfooCase:
         metric = check.get("metric") and filled_in(read_scalar(check["metric"]), self.variables)
         found = {**found, **without_none({"weight": check.get("weight"), "metric": metric or None})}
         try:
-            ASSERTIONS[found["type"]].read(
-                without_notes({**found, "grader": None} if "grader" in found else found), self.files.source
-            )
+            ASSERTIONS[found["type"]].read(without(without_notes(found), ["grader"]), self.files.source)
         except Invalid as invalid:
             raise Invalid(f"{invalid} (write it anew)") from None
         return {**found, Note(CAVEATS[kind]): None} if kind in CAVEATS else found
@@ -11832,9 +11664,8 @@ class PromptfooCase:
         if isinstance(values, list):
             return {"values": [as_expression(self._text(value), self.variables) for value in values]}
         fields = re.findall(r'\s*(?:"((?:\\.|""|[^"\\])*)"|([^,\s][^,]*))', self._now(check.get("value")))
-        return {
-            "values": [unrendered(bare.strip() or re.sub(r'\\(["\\])|"(")', r"\1\2", text)) for text, bare in fields]
-        }
+        texts = (bare.strip() or re.sub(r'\\(["\\])|"(")', r"\1\2", text) for text, bare in fields)
+        return {"values": list(map(unrendered, texts))}
 
     def _regex(self, check: Json) -> Json:
         return {"value": unrendered(from_js_regex(self._now(check.get("value"))))}
@@ -11869,12 +11700,9 @@ class PromptfooCase:
 
     def _word_count(self, check: Json) -> Json:
         value = check.get("value")
-        low, high = (
-            (value.get("min"), value.get("max")) if isinstance(value, dict) else [json_or_none(self._now(value))] * 2
-        )
-        bounds = [
-            f"output.split() | length {sign} {end}" for sign, end in ((">=", low), ("<=", high)) if is_number(end)
-        ]
+        ends = value if isinstance(value, dict) else dict.fromkeys(("min", "max"), json_or_none(self._now(value)))
+        limits = ((">=", ends.get("min")), ("<=", ends.get("max")))
+        bounds = [f"output.split() | length {sign} {end}" for sign, end in limits if is_number(end)]
         return {"type": "jinja", "value": " and ".join(bounds)}
 
     def _javascript(self, check: Json) -> Json:
@@ -12024,10 +11852,8 @@ class Importer:
             if not dig(scenario, "config"):
                 yield {"unread": str(scenario) if isinstance(scenario, Invalid) else "a scenario has no `config`"}
                 continue
-            pairs = itertools.product(
-                self.files.tests(scenario["config"]), self.files.tests(scenario.get("tests") or [{}])
-            )
-            yield from itertools.starmap(merged_tests, pairs)
+            settings, tests = self.files.tests(scenario["config"]), self.files.tests(scenario.get("tests") or [{}])
+            yield from itertools.starmap(merged_tests, itertools.product(settings, tests))
 
     def _prompts(self) -> Iterator[Any]:
         entries, used = self.config.get("prompts", "{{prompt}}"), set[str]()
@@ -12041,10 +11867,8 @@ class Importer:
                 for text in self.files.prompts(read_scalar(raw)):
                     prompt = {"id": unused_name(str(name), used), **from_promptfoo_prompt(text)}
                     if self.affixes and "template" in prompt:
-                        prefix, suffix = (
-                            f"{{{{ prompt_{end} }}}}" if end in self.affixes else "" for end in ("prefix", "suffix")
-                        )
-                        prompt["template"] = prefix + prompt["template"] + suffix
+                        ends = {end: f"{{{{ prompt_{end} }}}}" for end in self.affixes}
+                        prompt["template"] = ends.get("prefix", "") + prompt["template"] + ends.get("suffix", "")
                     Prompt.read(prompt, self.files.source)
                     lost = (["config"] if dig(entry, "config") else []) + (self.affixes if "messages" in prompt else [])
                     yield {**prompt, **notes_on(lost, {"config": "set `params` on a provider"})}
@@ -12074,11 +11898,7 @@ class Importer:
         """A name in a test's `providers` is a label, an id, an id's first parts, or a prefix with a star."""
         wanted = [read_scalar(name) for name in as_list(test.get("providers", "*"))]
         starts = tuple(name[:-1] if name.endswith("*") else f"{name}:" for name in wanted)
-        ours = [
-            name
-            for name, theirs in self.names.items()
-            if f"{name}:".startswith(starts) or f"{theirs}:".startswith(starts)
-        ]
+        ours = [names[0] for names in self.names.items() if any(f"{name}:".startswith(starts) for name in names)]
         if not ours and "providers" in test:
             raise Invalid(f"it runs only on {quoted(wanted)}, which is not in this suite (add that provider)")
         return [provider for provider in checks_in(self.providers) if provider["id"] in ours]
@@ -12103,9 +11923,8 @@ class Importer:
             found["threshold"] = None
         settle_weightless(found)
         # Nunjucks reads a missing var as nothing, and here it would be an error.
-        found["vars"] |= dict.fromkeys(
-            sorted((self.needs | needed_vars([found["shared"], found["assert"]])) - variables.keys()), ""
-        )
+        needs = self.needs | needed_vars([found["shared"], found["assert"]])
+        found["vars"] |= dict.fromkeys(sorted(needs - variables.keys()), "")
         return {**found, **self._var_notes(variables)}
 
     def _var(self, written: Any, value: Any) -> Any:
@@ -12139,10 +11958,7 @@ class Importer:
             raise Invalid(f"its lists make more than {MAX_MATRIX:,} tests (split it)")
         variants = [self._variant(test, dict(zip(choices, picks))) for picks in itertools.product(*choices.values())]
         axes = {name: values for name, values in choices.items() if len(values) > 1}
-        rests = [
-            {**found, "vars": {name: found["vars"][name] for name in found["vars"] if name not in axes}}
-            for found in variants
-        ]
+        rests = [{**found, "vars": without(found["vars"], axes)} for found in variants]
         labels = [[value for value in values if re.fullmatch(r"[^{\n]{1,80}", str(value))] for values in axes.values()]
         fit_ids = all(len(set(map(str, short))) == len(values) for short, values in zip(labels, axes.values()))
         return [{"matrix": axes or None, **rests[0]}] if fit_ids and rests.count(rests[0]) == len(rests) else variants
@@ -12159,13 +11975,12 @@ class Importer:
             notes = notes_on([*sorted(test.keys() - TEST_KEYS - {"unread"}), *names], TEST_ADVICE)
             description = test.get("description")
             name = FILTERS["slugify"](description or "")[:60].rstrip("-") or f"test-{position}"
+            labels = [f"{label}:{value}" for label, value in test["metadata"].items() if isinstance(value, (str, int))]
             for found in variants:
                 if notes:  # it is no longer the test that it was, whatever its assertions score
                     found |= {"threshold": None, "assert": [*found["assert"], *notes, dict(ALWAYS_FAILS)]}
-                tags = [
-                    f"{label}:{value}" for label, value in test["metadata"].items() if isinstance(value, (str, int))
-                ]
-                tags += ["unconverted"] if ALWAYS_FAILS["value"] in leaves([found["shared"], found["assert"]]) else []
+                is_lost = ALWAYS_FAILS["value"] in leaves([found["shared"], found["assert"]])
+                tags = [*labels, "unconverted"] if is_lost else labels
                 yield {"id": unused_name(name, used), "description": description, "tags": tags, **found}
 
     def _shared(self, tests: list[Json]) -> Json:
@@ -12200,9 +12015,8 @@ class Importer:
             "tests": list(map(without_empty, tests)),
         }
         known = {*SUITE_KEYS, *RUNNER_KEYS, *self.files.referred, "showProgressBar"}
-        return without_empty(
-            {**notes_on([name for name in (*self.config, *options) if name not in known], SUITE_ADVICE), **suite}
-        )
+        notes = notes_on([name for name in (*self.config, *options) if name not in known], SUITE_ADVICE)
+        return without_empty(notes | suite)
 
 
 def without_empty(values: Json) -> Json:
@@ -12364,49 +12178,123 @@ def cases(path: str | os.PathLike[str] = ".", **options: Any) -> list[SuiteCase]
 
 
 # ======================================================================================================================
-# Commands: what each command does with its arguments
+# Command line: how a command is declared, the flags that several share, and dispatch
 # ======================================================================================================================
 
 Arguments = argparse.Namespace
-STARTER_SUITE = """\
-# yaml-language-server: $schema=domarinn.schema.json
-version: 1
-suite: starter
+Handling = Callable[..., Any]  # takes the Arguments, and gives an exit code, or None for green
 
-providers:
-  # `echo` answers with the prompt itself, so this suite runs offline.
-  - id: echo
-    type: echo
-  # To test a model, export its key and use this in its place:
-  # - id: claude
-  #   type: anthropic          # or openai, with base_url for any compatible server
-  #   model: claude-haiku-4-5
-  # To test your own code:
-  # - id: app
-  #   type: python
-  #   function: app.py:answer  # def answer(request): return "..."
 
-prompts:
-  - id: support
-    template: |
-      Our shop takes returns for 30 days. Answer the customer in one sentence.
-      Customer: {{ question }}
+class Flag(NamedTuple):
+    names: Sequence[str]
+    settings: Json
 
-tests:
-  # Each test is run with every provider and every prompt.
-  - id: returns/window
-    vars:
-      question: How long do I have to send my boots back?
-    assert:
-      - type: icontains
-        value: 30 days
-      - type: not-icontains
-        value: as an AI
 
-  # Tests can also come from CSV, JSON Lines or YAML files:
-  # - file://cases.csv
-"""
-SCHEMAS = {"config": config_schema, "result": result_schema}
+class Action(NamedTuple):
+    help: str
+    does: Handling | dict[str, Action]
+    flags: Sequence[Flag] = ()
+
+
+COMMANDS: dict[str, Action] = {}
+
+
+def command(name: str, help: str, *flags: Flag, table: dict[str, Action] = COMMANDS) -> Callable[[Handling], Handling]:
+    def register(does: Handling) -> Handling:
+        table[name] = Action(help, does, flags)
+        return does
+
+    return register
+
+
+def flag(usage: str, help: str, **settings: Any) -> Flag:
+    """`usage` is the flag's names, and then a word in capitals for its value, if it has no list of choices."""
+    names = usage.split()
+    if names[-1][0].isupper():
+        settings["metavar"] = names.pop()
+    return Flag(names, {"help": help, **settings})
+
+
+def switch(usage: str, help: str) -> Flag:
+    return flag(usage, help, action="store_true")
+
+
+def repeatable(usage: str, help: str) -> Flag:
+    return flag(usage, f"{help} (repeatable)", action="append", default=[], dest=f"{usage.split()[0][2:]}s")
+
+
+def optional(usage: str, help: str, default: str) -> Flag:
+    return flag(usage, f"{help} (default: {default})", nargs="?", default=default)
+
+
+def how_many(default: int) -> Flag:
+    return flag("-n N", f"how many (default: {default})", type=int, default=default, dest="count")
+
+
+def format_flag(formats: Collection[str]) -> Flag:
+    return flag("--format", "by default table, or what the name of --out suggests", action="append", choices=formats)
+
+
+SUITE = optional("path PATH", "a suite or its folder", ".")
+RUN = optional("run RUN", "an id or its prefix, latest, a result file or a run's folder", "latest")
+AS_JSON = switch("--json", "print JSON")
+OUT = flag("--out FILE", "write it to a file, not to stdout")
+CACHE_DIR = flag("--cache-dir DIR", "the cache's folder (DOMARINN_CACHE_DIR; default: .domarinn/cache by the suite)")
+AGAINST = flag("--against REF", "the baseline: a run, latest, branch:NAME, server:branch:NAME, server:baseline or none")
+TEST_FLAGS = [
+    repeatable("--tag TAG", "only tests with this tag"),
+    repeatable("--filter GLOB", "only tests whose id matches"),
+]
+GATE_FLAGS = [
+    AGAINST,
+    flag("--gate", "regressions forgives cases that also failed in the baseline", choices=GATES, default="all"),
+    flag("--min-pass-rate RATE", "forgive failures while this share of cases passes, such as 0.9", type=float),
+    switch("--allow-empty", "let a run with no cases pass"),
+]
+REPORT_FLAGS = [
+    format_flag(FORMATS),
+    OUT,
+    repeatable("--report FILE", "also write a report, in the format that its extension names"),
+    flag("--summary-md FILE", "also write the Markdown summary"),
+]
+GLOBAL_FLAGS = [
+    switch("-v --verbose", "list every case and row"),
+    flag("--color", "colour the table (default: auto; NO_COLOR turns it off)", choices=["auto", "always", "never"]),
+    flag("--server-url URL", "the results server (DOMARINN_SERVER_URL; the token is DOMARINN_TOKEN)"),
+    flag("--version", "print the version", action="version", version=f"domarinn {__version__}"),
+]
+
+
+def build_parser(name: str, action: Action) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        name, description=action.help, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    for names, settings in (*action.flags, *GLOBAL_FLAGS):
+        parser.add_argument(*names, **settings)
+    if isinstance(action.does, dict):
+        parser.add_argument("command", choices=list(action.does), metavar="COMMAND", help="one of those below")
+        parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="...", help="see COMMAND --help")
+        parser.epilog = "commands:\n" + "\n".join(f"  {word:<12}{does.help}" for word, does in action.does.items())
+    return parser
+
+
+def dispatch(words: Sequence[str]) -> int:
+    """Only the parser of the command that was named is built."""
+    name, action = "domarinn", Action("An LLM eval harness in one file.", COMMANDS)
+    args = Arguments(color="auto")
+    while isinstance(action.does, dict):
+        parser = build_parser(name, action)
+        if not words:
+            parser.print_help(sys.stderr)
+            return MISTAKE
+        args = parser.parse_args(words, args)
+        name, action, words = f"{name} {args.command}", action.does[args.command], args.rest
+    return action.does(build_parser(name, action).parse_intermixed_args(words, args)) or GREEN
+
+
+# ======================================================================================================================
+# Command output: standard output and report files
+# ======================================================================================================================
 
 
 def view_of(args: Arguments) -> View:
@@ -12458,7 +12346,7 @@ class Outputs:
         self.targets: list[tuple[str, str | None]] = [(chosen_formats[0], None if args.out == "-" else args.out)]
         if summary := getattr(args, "summary_md", None):
             self.targets.append(("md", summary))
-        for path in getattr(args, "report", ()):
+        for path in getattr(args, "reports", ()):
             if not (name := format_of(path)):
                 raise UsageError(f"--report {path}: the name must end in {', '.join(s for s, _ in FORMATS.values())}")
             self.targets.append((name, path))
@@ -12479,6 +12367,17 @@ class Outputs:
         return finished.exit_code
 
 
+# ======================================================================================================================
+# Commands that run: run and merge
+# ======================================================================================================================
+
+
+def shard_argument(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"(\d+)/(\d+)", text)):
+        raise argparse.ArgumentTypeError(f'expected I/N, such as 2/4, got "{text}"')
+    return int(found[1]), int(found[2])
+
+
 def dry_run_lines(figures: Json) -> Iterator[str]:
     yield f"{plural(figures['cases'], 'case')}, {figures['cached']:,} of them answered by the cache"
     yield "calls to make: " + (", ".join(f"{count:,} {kind}" for kind, count in figures["calls"].items()) or "none")
@@ -12488,6 +12387,35 @@ def dry_run_lines(figures: Json) -> Iterator[str]:
         yield f"not in that cost, having no rate: {clip(', '.join(figures['unpriced']), 400)}"
 
 
+@command(
+    "run",
+    "run a suite and store the run",
+    SUITE,
+    *TEST_FLAGS,
+    repeatable("--provider ID", "only this provider (DOMARINN_PROVIDER)"),
+    repeatable("--prompt ID", "only this prompt"),
+    flag("--limit N", "only the first N selected tests", type=int),
+    flag("--shard I/N", "only the Ith of N even parts, for merge to join", type=shard_argument),
+    flag("-j --concurrency N", "calls in flight (default: 8 over the network, 1 program)", type=int),
+    flag("--repeat N", "sample each case N times", type=int),
+    switch("--no-fallback", "never hand a case to a fallback (DOMARINN_NO_FALLBACK)"),
+    switch("--dry-run", "count the cases and guess the cost, calling no provider"),
+    flag("--max-cost USD", "start no call once this much is spent", type=float),
+    flag("--resume RUN", "keep this run's results, and run what is missing, errored or changed"),
+    switch("--no-cache", "neither read nor write the cache"),
+    switch("--cache-only", "replay from the cache; a miss is an error"),
+    switch("--no-grader-cache", "ask graders, embeddings and checkers afresh"),
+    CACHE_DIR,
+    flag("--store-empty-outputs", "which empty answers are cached", choices=STORE_EMPTY),
+    *GATE_FLAGS,
+    *REPORT_FLAGS,
+    flag("--no-progress", "show no progress", action="store_false", dest="progress"),
+    switch("--no-raw", "leave raw replies out of the run"),
+    flag("--note TEXT", "text to store with the run"),
+    switch("--no-provenance", "record nothing about git, CI or this machine"),
+    switch("--share", "upload the run to the results server"),
+    switch("--allow-share-failure", "let a failed upload keep the run's own exit code"),
+)
 def run_command(args: Arguments) -> int:
     outputs, options = Outputs(args), Options._make(getattr(args, name) for name in Options._fields)
     if args.dry_run and args.out:
@@ -12499,6 +12427,13 @@ def run_command(args: Arguments) -> int:
     return GREEN
 
 
+@command(
+    "merge",
+    "join shards into one run, and gate it",
+    flag("runs RUN", "every shard, as a stored run or a result file", nargs="+"),
+    *GATE_FLAGS,
+    *REPORT_FLAGS,
+)
 def merge_command(args: Arguments) -> int:
     outputs = Outputs(args)
     for name in ("min_pass_rate", "against"):
@@ -12507,23 +12442,85 @@ def merge_command(args: Arguments) -> int:
     return outputs.write_verdict(merge([load_run(name) for name in args.runs], args.against, bar, args.server_url))
 
 
+# ======================================================================================================================
+# Commands on suites: init, validate, list, audit, import and schema
+# ======================================================================================================================
+
+STARTER_SUITE = """\
+# yaml-language-server: $schema=domarinn.schema.json
+version: 1
+suite: starter
+
+providers:
+  # `echo` answers with the prompt itself, so this suite runs offline.
+  - id: echo
+    type: echo
+  # To test a model, export its key and use this in its place:
+  # - id: claude
+  #   type: anthropic          # or openai, with base_url for any compatible server
+  #   model: claude-haiku-4-5
+  # To test your own code:
+  # - id: app
+  #   type: python
+  #   function: app.py:answer  # def answer(request): return "..."
+
+prompts:
+  - id: support
+    template: |
+      Our shop takes returns for 30 days. Answer the customer in one sentence.
+      Customer: {{ question }}
+
+tests:
+  # Each test is run with every provider and every prompt.
+  - id: returns/window
+    vars:
+      question: How long do I have to send my boots back?
+    assert:
+      - type: icontains
+        value: 30 days
+      - type: not-icontains
+        value: as an AI
+
+  # Tests can also come from CSV, JSON Lines or YAML files:
+  # - file://cases.csv
+"""
+SCHEMAS = {"config": config_schema, "result": result_schema}
+AUDIT_STYLES = {"vacuous": "fail", "error": "error", "weak": "skip", "not audited": "dim", "sound": "pass"}
+
+
+@command("init", "write a small suite that runs offline", optional("path DIR", "the folder", "."))
+def init_command(args: Arguments) -> None:
+    import shlex
+
+    folder = Path(args.path)
+    if taken := [folder / name for name in SUITE_FILES if os.path.lexists(folder / name)]:
+        raise UsageError(f"{taken[0]} exists, and init overwrites nothing (name another folder)")
+    files = {SUITE_FILES[0]: STARTER_SUITE, "domarinn.schema.json": json.dumps(config_schema(), indent=2) + "\n"}
+    for name, text in files.items():
+        if os.path.lexists(folder / name):
+            say(f"kept {folder / name}, which was there already")
+            continue
+        with replacing(folder / name) as file:
+            file.write(text)
+        say(f"wrote {folder / name}")
+    program = f"python {shlex.quote(sys.argv[0])}" if sys.argv[0].endswith((".py", ".pyz")) else "domarinn"
+    show([f"Next: {program} run {shlex.quote(args.path)}"])
+
+
 def count_generators(suite: Suite) -> int:
     return sum(is_form(entry, "generator") for entry in suite.spec.tests)
 
 
-def validate_command(args: Arguments) -> int:
+@command("validate", "check a suite, running and calling nothing", SUITE)
+def validate_command(args: Arguments) -> None:
     suite, grid, needs = validate(args.path)
-    counts = [
-        plural(len(grid.providers), "provider"),
-        plural(len(suite.spec.prompts), "prompt"),
-        plural(len(grid.tests), "test"),
-    ]
-    generators = count_generators(suite)
-    if not needs.cases and not generators:
+    sizes = (len(grid.providers), len(suite.spec.prompts), len(grid.tests), needs.cases)
+    counts = list(map(plural, sizes, ("provider", "prompt", "test", "case")))
+    if generators := count_generators(suite):
+        counts.append(f"and {plural(generators, 'generator')} that validate does not run")
+    elif not needs.cases:
         suite.warn("the suite forms no cases, so a run of it exits 2")
-    unrun = f", and {plural(generators, 'generator')} that validate does not run" if generators else ""
-    show([f"{shown_path(suite.path)} is valid: {', '.join(counts)}, {plural(needs.cases, 'case')}{unrun}"])
-    return GREEN
+    show([f"{shown_path(suite.path)} is valid: {', '.join(counts)}"])
 
 
 def sound_suite(path: str) -> Suite:
@@ -12533,28 +12530,97 @@ def sound_suite(path: str) -> Suite:
     return suite
 
 
-def list_command(args: Arguments) -> int:
-    suite = Suite(args.path, keyless=True) if args.what == "tests" else sound_suite(args.path)
-    items: Iterable[Json]
-    if args.what == "tests":
-        tests = load_tests(suite, generators=args.generators, allow_empty=True)
-        items = ({"id": test.id, "description": test.description, "tags": test.tags} for test in tests)
-        if count_generators(suite) and not args.generators:
-            say("note: generators were not run (pass --generators to list their tests)")
-    elif args.what == "providers":
-        fields = ("id", "type", "label", "model", "fallback", "fallback_only")
-        items = ({name: as_data(getattr(provider, name, None)) for name in fields} for provider in suite.spec.providers)
-    else:
-        items = (
-            {"id": prompt.id, "kind": "messages" if prompt.messages else "template"} for prompt in suite.spec.prompts
+def listing(args: Arguments) -> Iterable[Json]:
+    if args.what == "prompts":
+        prompts = sound_suite(args.path).spec.prompts
+        return ({"id": prompt.id, "kind": "messages" if prompt.messages else "template"} for prompt in prompts)
+    if args.what == "providers":
+        providers, fields = (
+            sound_suite(args.path).spec.providers,
+            ("id", "type", "label", "model", "fallback", "fallback_only"),
         )
+        return ({name: as_data(getattr(provider, name, None)) for name in fields} for provider in providers)
+    suite = Suite(args.path, keyless=True)
+    tests = load_tests(suite, generators=args.generators, allow_empty=True)
+    if count_generators(suite) and not args.generators:
+        say("note: generators were not run (pass --generators to list their tests)")
+    return ({"id": test.id, "description": test.description, "tags": test.tags} for test in tests)
+
+
+@command(
+    "list",
+    "list a suite's tests, providers or prompts",
+    flag("what", "what to list", choices=["tests", "providers", "prompts"]),
+    SUITE,
+    AS_JSON,
+    switch("--generators", "run the generators, to list their tests too"),
+)
+def list_command(args: Arguments) -> None:
+    items = listing(args)
     show([dump_json(list(items))] if args.json else (clip(item["id"], 10_000) for item in items))
-    return GREEN
 
 
-def schema_command(args: Arguments) -> int:
+def accepted_text(decoys: Sequence[str]) -> str:
+    return f"accepts the decoys {', '.join(map(quoted, decoys))}" if decoys else "accepts no decoy"
+
+
+def audit_lines(findings: Sequence[Json], view: View) -> Iterator[str]:
+    for verdict, style in AUDIT_STYLES.items():
+        shown = [f for f in findings if f["verdict"] == verdict and (f["accepts"] or f["note"] or len(findings) <= 50)]
+        limit = None if view.verbose else 50
+        for finding in shown[:limit]:
+            accepts = accepted_text(finding["accepts"]) if verdict not in ("error", "not audited") else ""
+            details = clip("; ".join(filter(None, (accepts, finding["note"]))), 400)
+            yield f"{paint(view, style, f'{verdict.upper():<11}')} {clip(finding['test_id'])}  {details}"
+        yield from left_out(len(shown[limit:]) if limit else 0, verdict)
+    counts = Counter(finding["verdict"] for finding in findings)
+    yield f"\n{plural(len(findings), 'test')}: {', '.join(f'{counts[v]:,} {v}' for v in AUDIT_STYLES if counts[v])}"
+
+
+@command(
+    "audit",
+    "find tests that cannot fail",
+    SUITE,
+    *TEST_FLAGS,
+    switch("--graded", "pay to try graders and checkers too"),
+    CACHE_DIR,
+    AS_JSON,
+)
+def audit_command(args: Arguments) -> int:
+    findings = audit(args.path, Selection(args.tags, args.filters), args.graded, args.cache_dir)
+    show([dump_json(findings)] if args.json else audit_lines(findings, view_of(args)))
+    if errors := {finding["error_class"] for finding in findings if finding["verdict"] == "error"}:
+        return error_exit_code(errors)
+    if all(finding["verdict"] == "not audited" for finding in findings):
+        raise UsageError("no test was audited (pass --graded)")
+    return RED if any(finding["verdict"] == "vacuous" for finding in findings) else GREEN
+
+
+@command(
+    "import",
+    "print a promptfoo config as a suite",
+    flag("tool", "the format", choices=["promptfoo"]),
+    flag("file FILE", "its config file"),
+)
+def import_command(args: Arguments) -> None:
+    text, notes = import_promptfoo(Path(args.file))
+    with standard_output(is_data=True) as out:
+        out.write(text)
+    for note in notes:
+        if note.startswith(INVALID_SUITE):
+            say(f"warning: {note}")
+    pointer = ' (see "# NOTE:")' if notes else ""
+    say(f"{plural(len(notes), 'note')} on what could not be converted as it was{pointer}")
+
+
+@command("schema", "print a JSON Schema", flag("what", "of a suite or a run", choices=SCHEMAS))
+def schema_command(args: Arguments) -> None:
     show_json(SCHEMAS[args.what]())
-    return GREEN
+
+
+# ======================================================================================================================
+# Commands on stored runs: runs, view, diff and ci-summary
+# ======================================================================================================================
 
 
 def remote_runs(args: Arguments) -> Iterator[Json]:
@@ -12572,25 +12638,31 @@ def local_runs(args: Arguments) -> Iterator[Json]:
             yield run_listing(header if "summary" in header else open_run(folder, header).header)
 
 
-def runs_command(args: Arguments) -> int:
+def run_row(header: Json) -> list[str]:
+    names = [header["run_id"], run_title(header), branch_of(header) or "–", verdict_word(header)]
+    passed = f"{header['summary']['passed']:,}/{header['summary']['total']:,}"
+    return [*names, passed, dollars(run_cost(header)), age(header["started_at"], timestamp())]
+
+
+@command(
+    "runs",
+    "list stored runs, newest first",
+    how_many(20),
+    flag("--suite NAME", "only runs of this suite"),
+    switch("--remote", "list the results server's runs"),
+    AS_JSON,
+)
+def runs_command(args: Arguments) -> None:
     if args.count < 1:
         raise UsageError("-n: expected a whole number of at least 1")
     headers = list(itertools.islice(remote_runs(args) if args.remote else local_runs(args), args.count))
-    rows = [
-        [
-            *(header["run_id"], run_title(header), branch_of(header) or "–", verdict_word(header)),
-            *(f"{header['summary']['passed']:,}/{header['summary']['total']:,}", dollars(run_cost(header))),
-            duration(max(seconds_between(header["started_at"], timestamp()), 1)),
-        ]
-        for header in headers
-    ]
     if args.json:
         show_json(headers)
-    elif rows:
-        show(aligned(Table("", ("run", "suite", "branch", "verdict", "passed", "cost", "age"), rows, 4), view_of(args)))
+    elif headers:
+        headings = ("run", "suite", "branch", "verdict", "passed", "cost", "age")
+        show(aligned(Table("", headings, list(map(run_row, headers)), 4), view_of(args)))
     else:
         say("no runs")
-    return GREEN
 
 
 def run_to_show(args: Arguments) -> Run:
@@ -12605,11 +12677,28 @@ def run_to_show(args: Arguments) -> Run:
     return found
 
 
-def view_command(args: Arguments) -> int:
+@command(
+    "view",
+    "show a stored run, in any format",
+    RUN,
+    *REPORT_FLAGS,
+    switch("--failed", "every case that is not green, and no others"),
+    flag("--case ID", "one case in full, by test id or case key"),
+    AGAINST,
+)
+def view_command(args: Arguments) -> None:
     Outputs(args).write(run_to_show(args))
-    return GREEN
 
 
+@command(
+    "diff",
+    "compare two runs; exit 1 on a regression",
+    flag("base BASE", "the earlier run, or branch:NAME"),
+    flag("head HEAD", "the later run"),
+    format_flag(DIFF_FORMATS),
+    OUT,
+    flag("--diffs", "whose outputs are compared word by word", choices=DIFF_CHOICES, default="changed"),
+)
 def diff_command(args: Arguments) -> int:
     outputs, head = Outputs(args, DIFF_FORMATS), load_run(args.head)
     is_reference = args.base.startswith(("branch:", "server:")) or args.base == args.head == "latest"
@@ -12631,7 +12720,8 @@ def append_to(path: str, text: str) -> None:
         raise Error(f"cannot write {path}: {error.strerror}") from None
 
 
-def ci_summary_command(args: Arguments) -> int:
+@command("ci-summary", "write a Markdown summary, and step outputs to $GITHUB_OUTPUT", RUN, AGAINST, OUT)
+def ci_summary_command(args: Arguments) -> None:
     found = run_to_show(args)
     # When `run` stops before it stores anything, the latest run is one that CI restored from another commit.
     theirs, ours = dig(found.header, "git", "commit"), dig(git_provenance(repository_of(Path.cwd())), "commit")
@@ -12640,10 +12730,19 @@ def ci_summary_command(args: Arguments) -> int:
     Outputs(Arguments(**vars(args), format=["md"])).write(found)
     if path := os.environ.get("GITHUB_OUTPUT"):
         append_to(path, step_outputs(found))
-    return GREEN
 
 
-def open_cache(args: Arguments, *, create: bool = False) -> Cache:
+# ======================================================================================================================
+# Commands on the cache: look at it, trim it, export it and import it
+# ======================================================================================================================
+
+CACHE_COMMANDS: dict[str, Action] = {}
+COMMANDS["cache"] = Action("inspect, trim, export and import the cache", CACHE_COMMANDS)
+EXPORT_FILE = flag("file FILE", "a JSON Lines file")
+SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def open_cache(args: Arguments, create: bool) -> Cache:
     path = Path(args.path)
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder (name the suite whose cache this is)")
@@ -12653,21 +12752,26 @@ def open_cache(args: Arguments, *, create: bool = False) -> Cache:
     return Cache(cache_folder(path if path.is_dir() else path.parent, args.cache_dir), create=create)
 
 
-def cache_path_command(args: Arguments, cache: Cache) -> None:
-    show([str(cache.path)])
+def cache_command(name: str, help: str, *flags: Flag) -> Callable[[Callable[[Arguments, Cache], None]], Handling]:
+    def with_cache(does: Callable[[Arguments, Cache], None], args: Arguments) -> None:
+        with contextlib.closing(open_cache(args, create=name == "import")) as cache:
+            does(args, cache)
+
+    return lambda does: command(name, help, *flags, SUITE, CACHE_DIR, table=CACHE_COMMANDS)(partial(with_cache, does))
 
 
+def entries(count: int) -> str:
+    return plural(count, "entry", "entries")
+
+
+@cache_command("stats", "count the entries", AS_JSON)
 def cache_stats_command(args: Arguments, cache: Cache) -> None:
     count, oldest, newest = cache.query("SELECT count(*), min(created_at), max(created_at) FROM entries")[0]
-    stats = {
-        "path": str(cache.path),
-        "entries": count,
-        "bytes": cache.path.stat().st_size if cache.path.exists() else 0,
-    }
-    stats["kinds"] = dict(cache.query("SELECT kind, count(*) FROM entries GROUP BY kind"))
-    stats["empty_reasons"] = dict(
-        cache.query("SELECT empty_reason, count(*) FROM entries WHERE empty_reason NOT NULL GROUP BY 1")
-    )
+    size = cache.path.stat().st_size if cache.path.exists() else 0
+    stats = {"path": str(cache.path), "entries": count, "bytes": size}
+    for column in ("kind", "empty_reason"):
+        counts = cache.query(f"SELECT {column}, count(*) FROM entries WHERE {column} NOT NULL GROUP BY 1")
+        stats[f"{column}s"] = dict(counts)
     stats |= {"oldest": oldest, "newest": newest}
     if args.json:
         show_json(stats)
@@ -12675,22 +12779,29 @@ def cache_stats_command(args: Arguments, cache: Cache) -> None:
         show(f"{name}: {clip(printed(stats[name]), 1000)}" for name in stats)
 
 
+@cache_command("path", "print where the cache is")
+def cache_path_command(args: Arguments, cache: Cache) -> None:
+    show([str(cache.path)])
+
+
+@cache_command("ls", "list entries, newest first", AS_JSON, how_many(100))
 def cache_ls_command(args: Arguments, cache: Cache) -> None:
     fields = ("key", "kind", "model", "created_at", "empty_reason")
-    found = cache.query(
-        f"SELECT {', '.join(fields)}, request FROM entries ORDER BY created_at DESC LIMIT ?", args.count
-    )
+    newest = f"SELECT {', '.join(fields)}, request FROM entries ORDER BY created_at DESC LIMIT ?"
+    found = cache.query(newest, args.count)
     if args.json:
         show_json([dict(zip(fields, row)) for row in found])
         return
     rows = [
-        [row[0][:12], row[1], row[2] or "–", row[3][:19], request_gist(json.loads(row[5]).get("sent"))] for row in found
+        [key[:12], kind, model or "–", stored[:19], request_gist(json.loads(request).get("sent"))]
+        for key, kind, model, stored, _, request in found
     ]
     show(aligned(Table("", ("key", "kind", "model", "stored", "request"), rows, 5), view_of(args)))
     if (total := cache.query("SELECT count(*) FROM entries")[0][0]) > len(rows):
         say(f"… and {total - len(rows):,} more (raise -n)")
 
 
+@cache_command("show", "print one entry", flag("key KEY", "a key or its prefix"))
 def cache_show_command(args: Arguments, cache: Cache) -> None:
     keys = cache.keys(stored_name(args.key))
     entry = cache.get(keys[0]) if len(keys) == 1 else None
@@ -12699,131 +12810,77 @@ def cache_show_command(args: Arguments, cache: Cache) -> None:
     show_json(json.loads(entry.line()))
 
 
+@cache_command(
+    "gc",
+    "remove old or empty answers",
+    flag("--older-than AGE", "an age such as 30d"),
+    flag("--empty-reason REASON", "a reason such as refusal, or * for any"),
+)
 def cache_gc_command(args: Arguments, cache: Cache) -> None:
-    conditions = {}
-    if args.older_than:
-        units = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-        if not (age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhdw])", args.older_than)):
-            raise UsageError(
-                f'--older-than: expected a number and s, m, h, d or w, such as 30d, got "{args.older_than}"'
-            )
-        conditions["created_at < ?"] = timestamp(max(time.time() - float(age[1]) * units[age[2]], 0))
-    if args.empty_reason:
-        conditions["empty_reason GLOB ?"] = args.empty_reason
+    conditions = {"empty_reason GLOB ?": args.empty_reason} if args.empty_reason else {}
+    if text := args.older_than:
+        if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhdw])", text)):
+            raise UsageError(f'--older-than: expected a number and s, m, h, d or w, such as 30d, got "{text}"')
+        conditions["created_at < ?"] = timestamp(max(time.time() - float(found[1]) * SECONDS_IN[found[2]], 0))
     if not conditions:
-        raise UsageError(
-            "cache gc needs --older-than 30d or --empty-reason REASON (to remove everything, use cache clear)"
-        )
-    show([f"removed {plural(cache.remove(' AND '.join(conditions), *conditions.values()), 'entry', 'entries')}"])
+        advice = "to remove everything, use cache clear"
+        raise UsageError(f"cache gc needs --older-than 30d or --empty-reason REASON ({advice})")
+    show([f"removed {entries(cache.remove(' AND '.join(conditions), *conditions.values()))}"])
 
 
+@cache_command("clear", "remove every entry")
 def cache_clear_command(args: Arguments, cache: Cache) -> None:
-    show([f"removed {plural(cache.remove('1'), 'entry', 'entries')}"])
+    show([f"removed {entries(cache.remove('1'))}"])
 
 
+@cache_command(
+    "export",
+    "write entries to a file that can be committed",
+    EXPORT_FILE,
+    flag("--run RUN", "only what this run used; exit 2 if it could not be replayed"),
+)
 def cache_export_command(args: Arguments, cache: Cache) -> None:
     keys, problems, path = cache.keys(), list[str](), Path(args.file)
     if path.is_dir() or (path.is_file() and not next(read_lines(path), '{"format":').startswith('{"format":')):
         raise UsageError(f"{path} is not a cache export, so it is not replaced (write `cache export FILE [PATH]`)")
     found = load_run(args.run) if args.run else None
     if not keys and (found is None or (not cache.path.exists() and not found.header["cache_bypassed"])):
-        raise UsageError(
-            f"the cache {shown_path(cache.path)} is empty, so nothing was written (name the suite's folder)"
-        )
+        advice = "name the suite's folder"
+        raise UsageError(f"the cache {shown_path(cache.path)} is empty, so nothing was written ({advice})")
     if found is not None:
         keys, problems = keys_for_replay(found, cache)
     if keys or not problems:  # a good recording is not replaced by an empty one
         with replacing(path) as file:
             file.writelines(f"{entry.line()}\n" for entry in map(cache.get, keys) if entry)
-        say(f"exported {plural(len(keys), 'entry', 'entries')} to {args.file}")
+        say(f"exported {entries(len(keys))} to {args.file}")
     raise_problems(problems)
 
 
+@cache_command("import", "add the entries of an exported file", EXPORT_FILE)
 def cache_import_command(args: Arguments, cache: Cache) -> None:
     count, new = cache.import_file(Path(args.file))
-    say(f"imported {plural(count, 'entry', 'entries')}, {new:,} of them new or changed, into {shown_path(cache.path)}")
+    say(f"imported {entries(count)}, {new:,} of them new or changed, into {shown_path(cache.path)}")
 
 
-def with_cache(action: Callable[[Arguments, Cache], None]) -> Callable[[Arguments], int]:
-    def command(args: Arguments) -> int:
-        with contextlib.closing(open_cache(args, create=action is cache_import_command)) as cache:
-            action(args, cache)
-        return GREEN
-
-    return command
+# ======================================================================================================================
+# Commands for a team: server, share and baseline
+# ======================================================================================================================
 
 
-AUDIT_STYLES = {"vacuous": "fail", "error": "error", "weak": "skip", "not audited": "dim", "sound": "pass"}
-
-
-def accepted_text(decoys: Sequence[str]) -> str:
-    return f"accepts the decoys {', '.join(map(quoted, decoys))}" if decoys else "accepts no decoy"
-
-
-def audit_lines(findings: Sequence[Json], view: View) -> Iterator[str]:
-    for verdict, style in AUDIT_STYLES.items():
-        listed = [f for f in findings if f["verdict"] == verdict and (f["accepts"] or f["note"] or len(findings) <= 50)]
-        limit = None if view.verbose else 50
-        for finding in listed[:limit]:
-            accepts = accepted_text(finding["accepts"]) if verdict not in ("error", "not audited") else ""
-            details = clip("; ".join(filter(None, (accepts, finding["note"]))), 400)
-            yield f"{paint(view, style, f'{verdict.upper():<11}')} {clip(finding['test_id'])}  {details}"
-        if listed[limit:] and limit:
-            yield f"… and {len(listed) - limit:,} more: {verdict} (-v shows all)"
-    counts = Counter(finding["verdict"] for finding in findings)
-    yield f"\n{plural(len(findings), 'test')}: {', '.join(f'{counts[v]:,} {v}' for v in AUDIT_STYLES if counts[v])}"
-
-
-def audit_command(args: Arguments) -> int:
-    findings = audit(args.path, Selection(args.tags, args.filters), args.graded, args.cache_dir)
-    show([dump_json(findings)] if args.json else audit_lines(findings, view_of(args)))
-    if errors := {finding["error_class"] for finding in findings if finding["verdict"] == "error"}:
-        return error_exit_code(errors)
-    if all(finding["verdict"] == "not audited" for finding in findings):
-        raise UsageError("no test was audited (pass --graded)")
-    return RED if any(finding["verdict"] == "vacuous" for finding in findings) else GREEN
-
-
-def init_command(args: Arguments) -> int:
-    import shlex
-
-    folder = Path(args.path)
-    if taken := [folder / name for name in SUITE_FILES if os.path.lexists(folder / name)]:
-        raise UsageError(f"{taken[0]} exists, and init overwrites nothing (name another folder)")
-    files = {SUITE_FILES[0]: STARTER_SUITE, "domarinn.schema.json": json.dumps(config_schema(), indent=2) + "\n"}
-    for name, text in files.items():
-        if os.path.lexists(folder / name):
-            say(f"kept {folder / name}, which was there already")
-            continue
-        with replacing(folder / name) as file:
-            file.write(text)
-        say(f"wrote {folder / name}")
-    program = f"python {shlex.quote(sys.argv[0])}" if sys.argv[0].endswith((".py", ".pyz")) else "domarinn"
-    show([f"Next: {program} run {shlex.quote(args.path)}"])
-    return GREEN
-
-
-def import_command(args: Arguments) -> int:
-    text, notes = import_promptfoo(Path(args.file))
-    with standard_output(is_data=True) as out:
-        out.write(text)
-    for note in notes:
-        if note.startswith(INVALID_SUITE):
-            say(f"warning: {note}")
-    say(
-        f"{plural(len(notes), 'note')} on what could not be converted as it was" + (' (see "# NOTE:")' if notes else "")
-    )
-    return GREEN
-
-
-def server_command(args: Arguments) -> int:
+@command(
+    "server",
+    "serve runs, baselines and a shared cache",
+    flag("--host HOST", "the address to listen on; any but loopback needs tokens", default="127.0.0.1"),
+    flag("--port PORT", "the port (default: 8321)", type=int, default=8321),
+    flag("--data-dir DIR", "where to store uploads; without it, the local run store is shown"),
+)
+def server_command(args: Arguments) -> None:
     serve(args.data_dir, args.host, args.port)
-    return GREEN
 
 
-def share_command(args: Arguments) -> int:
+@command("share", "upload a run to the results server", RUN)
+def share_command(args: Arguments) -> None:
     show([share(load_run(args.run), args.server_url, args.run if os.path.exists(args.run) else None)])
-    return GREEN
 
 
 def run_to_pin(reference: str, server: ResultsServer) -> Json:
@@ -12842,7 +12899,14 @@ def run_to_pin(reference: str, server: ResultsServer) -> Json:
     return local.header
 
 
-def baseline_command(args: Arguments) -> int:
+@command(
+    "baseline",
+    "show, pin or clear a suite's baseline on the results server",
+    flag("action", "what to do", choices=["show", "set", "clear"]),
+    flag("target RUN|PATH", "the run to pin (default: latest), else the suite (default: .)", nargs="?"),
+    flag("--branch NAME", "pin a branch, not a run"),
+)
+def baseline_command(args: Arguments) -> None:
     with results_server(args.server_url) as server:
         if args.action == "set" and not args.branch:
             identity = run_to_pin(args.target or "latest", server)
@@ -12855,280 +12919,11 @@ def baseline_command(args: Arguments) -> int:
     run_id, branch = dig(pin, "run_id"), dig(pin, "branch")
     what = f"the run {run_id}" if run_id else f"the branch {branch}" if branch else "not set"
     show([clip(f"the baseline of {run_title(identity)} is {what}", 1000)])
-    return GREEN
 
 
 # ======================================================================================================================
-# Command line: the commands and their flags
+# Entry points: the command line as a function, and as a whole process
 # ======================================================================================================================
-
-
-class Flag(NamedTuple):
-    names: Sequence[str]
-    settings: Json
-
-
-def flag(names: str, help: str, **settings: Any) -> Flag:
-    return Flag(names.split(), {"help": help, **settings})
-
-
-def switch(names: str, help: str) -> Flag:
-    return flag(names, help, action="store_true")
-
-
-def repeatable(name: str, dest: str, metavar: str, help: str) -> Flag:
-    return flag(name, f"{help} (repeatable)", action="append", default=[], dest=dest, metavar=metavar)
-
-
-def shard_argument(text: str) -> tuple[int, int]:
-    if not (found := re.fullmatch(r"(\d+)/(\d+)", text)):
-        raise argparse.ArgumentTypeError(f'expected I/N, such as 2/4, got "{text}"')
-    return int(found[1]), int(found[2])
-
-
-def output_flags(formats: Collection[str]) -> list[Flag]:
-    return [
-        flag(
-            "--format", "by default table, or what the name of --out suggests", action="append", choices=list(formats)
-        ),
-        flag("--out", "write it to a file, not to stdout", metavar="FILE"),
-    ]
-
-
-SUITE = flag("path", "a suite or its folder (default: .)", nargs="?", default=".", metavar="PATH")
-RUN = flag(
-    "run",
-    "an id or its prefix, latest (the default), a result file or a run's folder",
-    nargs="?",
-    default="latest",
-    metavar="RUN",
-)
-AS_JSON = switch("--json", "print JSON")
-CACHE_DIR = flag(
-    "--cache-dir", "where the cache is (DOMARINN_CACHE_DIR; default: .domarinn/cache beside the suite)", metavar="DIR"
-)
-AGAINST = flag(
-    "--against", "the baseline: a run, latest, branch:NAME, server:branch:NAME, server:baseline or none", metavar="REF"
-)
-TEST_FLAGS = [
-    repeatable("--tag", "tags", "TAG", "only tests with this tag"),
-    repeatable("--filter", "filters", "GLOB", "only tests whose id matches"),
-]
-GATE_FLAGS = [
-    AGAINST,
-    flag(
-        "--gate",
-        "regressions forgives cases that also failed in the baseline",
-        choices=["all", "regressions"],
-        default="all",
-    ),
-    flag(
-        "--min-pass-rate", "forgive failures while this share of cases passes, such as 0.9", type=float, metavar="RATE"
-    ),
-    switch("--allow-empty", "let a run with no cases pass"),
-]
-REPORT_FLAGS = [
-    *output_flags(FORMATS),
-    repeatable("--report", "report", "FILE", "also write a report, in the format that its extension names"),
-    flag("--summary-md", "also write the Markdown summary", metavar="FILE"),
-]
-RUN_FLAGS = [
-    SUITE,
-    *TEST_FLAGS,
-    repeatable("--provider", "providers", "ID", "only this provider (DOMARINN_PROVIDER)"),
-    repeatable("--prompt", "prompts", "ID", "only this prompt"),
-    flag("--limit", "only the first N selected tests", type=int, metavar="N"),
-    flag("--shard", "only the Ith of N even parts, for merge to join", type=shard_argument, metavar="I/N"),
-    flag("-j --concurrency", "calls in flight (default: 8 over the network, 1 program)", type=int, metavar="N"),
-    flag("--repeat", "sample each case N times", type=int, metavar="N"),
-    switch("--no-fallback", "never hand a case to a fallback (DOMARINN_NO_FALLBACK)"),
-    switch("--dry-run", "count the cases and guess the cost, calling no provider"),
-    flag("--max-cost", "start no call once this much is spent", type=float, metavar="USD"),
-    flag("--resume", "keep this run's results, and run what is missing, errored or changed", metavar="RUN"),
-    switch("--no-cache", "neither read nor write the cache"),
-    switch("--cache-only", "replay from the cache; a miss is an error"),
-    switch("--no-grader-cache", "ask graders, embeddings and checkers afresh"),
-    CACHE_DIR,
-    flag("--store-empty-outputs", "which empty answers are cached", choices=STORE_EMPTY),
-    *GATE_FLAGS,
-    *REPORT_FLAGS,
-    flag("--no-progress", "show no progress", action="store_false", dest="progress"),
-    switch("--no-raw", "leave raw replies out of the run"),
-    flag("--note", "text to store with the run", metavar="TEXT"),
-    switch("--no-provenance", "record nothing about git, CI or this machine"),
-    switch("--share", "upload the run to the results server"),
-    switch("--allow-share-failure", "let a failed upload keep the run's own exit code"),
-]
-GLOBAL_FLAGS = [
-    switch("-v --verbose", "list every case and row"),
-    flag("--color", "colour the table (default: auto; NO_COLOR turns it off)", choices=["auto", "always", "never"]),
-    flag("--server-url", "the results server (DOMARINN_SERVER_URL; the token is DOMARINN_TOKEN)", metavar="URL"),
-    flag("--version", "print the version", action="version", version=f"domarinn {__version__}"),
-]
-
-
-class Action(NamedTuple):
-    help: str
-    does: Callable[[Arguments], int] | dict[str, Action]
-    flags: Sequence[Flag] = ()
-
-
-def cache_action(help: str, action: Callable[[Arguments, Cache], None], *flags: Flag) -> Action:
-    return Action(help, with_cache(action), [*flags, SUITE, CACHE_DIR])
-
-
-EXPORT_FILE = flag("file", "a JSON Lines file", metavar="FILE")
-CACHE_COMMANDS = {
-    "stats": cache_action("count the entries", cache_stats_command, AS_JSON),
-    "path": cache_action("print where the cache is", cache_path_command),
-    "ls": cache_action(
-        "list entries, newest first",
-        cache_ls_command,
-        AS_JSON,
-        flag("-n", "how many (default: 100)", type=int, default=100, dest="count", metavar="N"),
-    ),
-    "show": cache_action("print one entry", cache_show_command, flag("key", "a key or its prefix", metavar="KEY")),
-    "gc": cache_action(
-        "remove old or empty answers",
-        cache_gc_command,
-        flag("--older-than", "an age such as 30d", metavar="AGE"),
-        flag("--empty-reason", "a reason such as refusal, or * for any", metavar="REASON"),
-    ),
-    "clear": cache_action("remove every entry", cache_clear_command),
-    "export": cache_action(
-        "write entries to a file that can be committed",
-        cache_export_command,
-        EXPORT_FILE,
-        flag("--run", "only what this run used; exit 2 if it could not be replayed", metavar="RUN"),
-    ),
-    "import": cache_action("add the entries of an exported file", cache_import_command, EXPORT_FILE),
-}
-COMMANDS = {
-    "run": Action("run a suite and store the run", run_command, RUN_FLAGS),
-    "validate": Action("check a suite, running and calling nothing", validate_command, [SUITE]),
-    "list": Action(
-        "list a suite's tests, providers or prompts",
-        list_command,
-        [
-            flag("what", "what to list", choices=["tests", "providers", "prompts"]),
-            SUITE,
-            AS_JSON,
-            switch("--generators", "run the generators, to list their tests too"),
-        ],
-    ),
-    "init": Action(
-        "write a small suite that runs offline",
-        init_command,
-        [flag("path", "the folder (default: .)", nargs="?", default=".", metavar="DIR")],
-    ),
-    "audit": Action(
-        "find tests that cannot fail",
-        audit_command,
-        [SUITE, *TEST_FLAGS, switch("--graded", "pay to try graders and checkers too"), CACHE_DIR, AS_JSON],
-    ),
-    "runs": Action(
-        "list stored runs, newest first",
-        runs_command,
-        [
-            flag("-n", "how many (default: 20)", type=int, default=20, dest="count", metavar="N"),
-            flag("--suite", "only runs of this suite", metavar="NAME"),
-            switch("--remote", "list the results server's runs"),
-            AS_JSON,
-        ],
-    ),
-    "view": Action(
-        "show a stored run, in any format",
-        view_command,
-        [
-            RUN,
-            *REPORT_FLAGS,
-            switch("--failed", "every case that is not green, and no others"),
-            flag("--case", "one case in full, by test id or case key", metavar="ID"),
-            AGAINST,
-        ],
-    ),
-    "diff": Action(
-        "compare two runs; exit 1 on a regression",
-        diff_command,
-        [
-            flag("base", "the earlier run, or branch:NAME", metavar="BASE"),
-            flag("head", "the later run", metavar="HEAD"),
-            *output_flags(DIFF_FORMATS),
-            flag("--diffs", "whose outputs are compared word by word", choices=list(DIFF_CHOICES), default="changed"),
-        ],
-    ),
-    "ci-summary": Action(
-        "write a Markdown summary, and step outputs to $GITHUB_OUTPUT",
-        ci_summary_command,
-        [RUN, AGAINST, output_flags(())[1]],
-    ),
-    "merge": Action(
-        "join shards into one run, and gate it",
-        merge_command,
-        [
-            flag("runs", "every shard, as a stored run or a result file", nargs="+", metavar="RUN"),
-            *GATE_FLAGS,
-            *REPORT_FLAGS,
-        ],
-    ),
-    "cache": Action("inspect, trim, export and import the cache", CACHE_COMMANDS),
-    "import": Action(
-        "print a promptfoo config as a suite",
-        import_command,
-        [flag("tool", "the format", choices=["promptfoo"]), flag("file", "its config file", metavar="FILE")],
-    ),
-    "schema": Action(
-        "print a JSON Schema", schema_command, [flag("what", "of a suite or a run", choices=list(SCHEMAS))]
-    ),
-    "server": Action(
-        "serve runs, baselines and a shared cache",
-        server_command,
-        [
-            flag("--host", "the address to listen on; any but loopback needs tokens", default="127.0.0.1"),
-            flag("--port", "the port (default: 8321)", type=int, default=8321),
-            flag("--data-dir", "where to store uploads; without it, the local run store is shown", metavar="DIR"),
-        ],
-    ),
-    "share": Action("upload a run to the results server", share_command, [RUN]),
-    "baseline": Action(
-        "show, pin or clear a suite's baseline on the results server",
-        baseline_command,
-        [
-            flag("action", "what to do", choices=["show", "set", "clear"]),
-            flag(
-                "target", "the run to pin (default: latest), else the suite (default: .)", nargs="?", metavar="RUN|PATH"
-            ),
-            flag("--branch", "pin a branch, not a run", metavar="NAME"),
-        ],
-    ),
-}
-
-
-def build_parser(name: str, action: Action) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        name, description=action.help, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    for names, settings in (*action.flags, *GLOBAL_FLAGS):
-        parser.add_argument(*names, **settings)
-    if isinstance(action.does, dict):
-        parser.add_argument("command", choices=list(action.does), metavar="COMMAND", help="one of those below")
-        parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="...", help="see COMMAND --help")
-        parser.epilog = "commands:\n" + "\n".join(f"  {word:<12}{does.help}" for word, does in action.does.items())
-    return parser
-
-
-def dispatch(words: Sequence[str]) -> int:
-    """Only the parser of the command that was named is built."""
-    name, action = "domarinn", Action("An LLM eval harness in one file.", COMMANDS)
-    args = Arguments(color="auto")
-    while isinstance(action.does, dict):
-        parser = build_parser(name, action)
-        if not words:
-            parser.print_help(sys.stderr)
-            return MISTAKE
-        args = parser.parse_args(words, args)
-        name, action, words = f"{name} {args.command}", action.does[args.command], args.rest
-    return action.does(build_parser(name, action).parse_intermixed_args(words, args))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
