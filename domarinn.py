@@ -41,7 +41,9 @@ Each section has one job, and uses only what stands above it.
     HTTP providers            how a server's errors are read, and the `http` provider
     Models                    OpenAI-compatible chat and embeddings, and Anthropic messages
     Text measures             edit distance, word overlap, cosine and numbers in prose
-    Assertions                the checks that need no call
+    Assertions                what every check is given, and what it gives back
+    Literal assertions        substrings and regexes, and the ways to write one that could never match
+    Local assertions          equality, structure, tool calls, budgets and measures, none of which makes a call
     Graded assertions         the checks that call a program, a judge or an embeddings model
     Verdicts                  weight, negation, transform and the empty-answer rule, around every assertion
     Cases                     one cell from its templates to its result, with fallback
@@ -390,6 +392,25 @@ def is_number(value: Any) -> bool:
     return isinstance(value, (int, float)) and not isinstance(value, bool)
 
 
+JSON_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
+
+def is_of_type(names: str | Collection[str], value: Any) -> bool:
+    """`names` is one type or several. As in JSON Schema, 1 is a number and 1.0 is an integer."""
+    kind = JSON_TYPES.get(type(value), "other")
+    if kind == "integer" or (kind == "number" and value.is_integer()):
+        return "integer" in names or "number" in names
+    return kind in names
+
+
 def json_identity(value: Any) -> Any:
     """A hashable stand-in that is equal where JSON is: 1 is 1.0, but not true."""
     if isinstance(value, dict):
@@ -472,6 +493,8 @@ def sha256(text: str) -> str:
 
 CREDENTIAL_NAME = re.compile(r"(?:^|[^a-z])(?:key|apikey|token|secret|password|auth)(?:$|[^a-z])", re.IGNORECASE)
 CREDENTIAL_HEADER = re.compile(r"(?:proxy-)?authorization|cookie|(?:x-)?api-key", re.IGNORECASE)
+ENV_USE = re.compile(r"""\benv(?:[:.]|\[['"])(\w+)""")
+LOOKS_LIKE_A_KEY = r"(?!/|\w+:[/\\]|.*(\{\{|\$\{))(?=.*\d)\S{16,}"  # and not like a path, a URL or a template
 MIN_MASKED_CHARS = 12  # a shorter value, such as a local server's dummy key, would match ordinary text
 
 
@@ -505,8 +528,14 @@ class Credentials:
     def read_inherited(self) -> None:
         """A program inherits our environment, and may quote a key that the suite never names."""
         for name, value in os.environ.items():
-            if self.is_credential(name) and re.fullmatch(r"(?!/|\w+:[/\\])(?=.*\d)\S{16,}", value):
-                self.add(value, name)
+            self.suspect(name, value)
+
+    def suspect(self, name: str, value: str) -> None:
+        """Mask what goes by a credential's name and looks like a key: a value, or a parameter of a URL in it."""
+        for label, text in ((name, value), *re.findall(r"[?&]([\w-]+)=([^&#]+)", value)):
+            for secret in (text, *map(os.environ.get, ENV_USE.findall(text))) if self.is_credential(label) else ():
+                if secret and re.fullmatch(LOOKS_LIKE_A_KEY, secret):
+                    self.add(secret, label)
 
     def add(self, value: str, label: str) -> None:
         """A secret with no name to stand for it. Its mask holds a hash, so that two of them never share a cache key."""
@@ -578,6 +607,12 @@ def quoted(value: Any, width: int = 80) -> str:
 
 def is_terminal(stream: IO[str]) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def terminal_width(stream: IO[str]) -> int:
+    with contextlib.suppress(OSError, ValueError):  # an editor's console may only say that it is a terminal
+        return os.get_terminal_size(stream.fileno()).columns or 80
+    return 80
 
 
 def silence(stream: IO[str]) -> None:
@@ -1037,7 +1072,7 @@ MACHINE_FILES = r"__pycache__|(^|/)\.(env[^/]*|DS_Store|coverage|.*\.sw.)$"  # t
 class Folder:
     """The suite's folder. What a suite reads from it is sent to providers, so a path must not lead out of it."""
 
-    INPUTS: ClassVar[set[str]] = set()  # every file that a suite has named, so that no report replaces one
+    INPUTS: ClassVar[set[str]] = set()  # every file that a suite has read
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
@@ -1045,6 +1080,7 @@ class Folder:
         self.data = lru_cache(maxsize=64)(self._data)
         self.digest = lru_cache(maxsize=4096)(self._digest)
         self.script_digest = lru_cache(maxsize=4096)(self._script_digest)
+        self.last_edit = lru_cache(maxsize=4096)(self._last_edit)
 
     def path(self, name: str) -> Path:
         path = self._inside(name)
@@ -1099,14 +1135,28 @@ class Folder:
         except OSError as error:
             raise Invalid(f"{error.filename} cannot be read: {error.strerror}") from None
 
-    def _script_digest(self, words: tuple[str, ...]) -> str | None:
-        """A fingerprint of the files that a command names, leaving out an interpreter given by its full path."""
+    def _scripts(self, words: tuple[str, ...]) -> list[Path]:
+        """The files that a command names, leaving out an interpreter given by its full path."""
         paths = [self.root / word for n, word in enumerate(words) if n or not os.path.isabs(word)]
-        scripts = [path for path in paths if os.path.isfile(path) and path.stat().st_size <= MAX_FILE_BYTES]
+        return [path for path in paths if os.path.isfile(path) and path.stat().st_size <= MAX_FILE_BYTES]
+
+    def _script_digest(self, words: tuple[str, ...]) -> str | None:
         try:
-            return sha256("".join(map(file_digest, scripts)))[:16] if scripts else None
+            hashes = "".join(map(file_digest, self._scripts(words)))
         except OSError:
             return None
+        return sha256(hashes)[:16] if hashes else None
+
+    def _last_edit(self, words: tuple[str, ...]) -> str:
+        """When a file that a command's script may import was last saved: one in its language, beside or below it."""
+        import glob
+
+        moments = [0.0]
+        for script in self._scripts(words)[:1]:
+            pattern = os.path.join(glob.escape(str(script.parent)), "**", f"*{script.suffix}")
+            others = (Path(name) for name in glob.iglob(pattern, recursive=True) if script.suffix)
+            moments += [path.stat().st_mtime for path in others if path != script and path.is_file()]
+        return timestamp(max(moments))
 
 
 def runs_folder() -> Path:
@@ -1581,6 +1631,10 @@ class Env:
     __iter__ = __len__ = __str__ = __repr__ = __contains__ = __getattr__ = _refuse
 
 
+class Vars(dict[str, Any]):
+    """`vars` in a template. A name that it lacks is the suite's mistake, not the answer's."""
+
+
 class Inserted(str):
     """A value that a URL template put in, as opposed to the template's own text."""
 
@@ -1590,14 +1644,15 @@ class Inserted(str):
 
 class Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**", "+", "%"})
-    DATA = frozenset({dict, list, str, int, float, bool, type(None)})
     concat = staticmethod(joined)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         """Data has keys and no attributes: a missing `x.items` is undefined, not a method that counts as true."""
         if type(obj) is Env:
             return obj[argument]
-        if type(obj) not in self.DATA:
+        if type(obj) is Vars:
+            return obj[argument] if argument in obj else self.undefined(name=argument)
+        if type(obj) not in JSON_TYPES:
             return super().getitem(obj, argument)
         try:
             return obj[argument]
@@ -1810,30 +1865,12 @@ def templates_in(value: Any) -> list[Template]:
 
 
 def var_scope(variables: Json) -> Json:
-    return {"vars": variables, **variables}
+    return {"vars": Vars(variables), **variables}
 
 
 # ======================================================================================================================
 # JSON Schema: a validator for drafts 2020-12 and 7
 # ======================================================================================================================
-
-JSON_TYPES = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
-
-
-def is_of_type(names: str | Collection[str], value: Any) -> bool:
-    """`names` is one type or several. As in JSON Schema, 1 is a number and 1.0 is an integer."""
-    kind = JSON_TYPES.get(type(value), "other")
-    if kind == "integer" or (kind == "number" and value.is_integer()):
-        return "integer" in names or "number" in names
-    return kind in names
 
 
 def is_count(value: Any) -> bool:
@@ -1862,6 +1899,8 @@ def schema_regex(pattern: str) -> re.Pattern[str]:
 
 
 def regex_problem(pattern: str) -> str | None:
+    if "\b" in pattern:
+        return r"in double quotes \b is a backspace, not the edge of a word (use single quotes; in JSON, write \\b)"
     try:
         re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
@@ -1908,7 +1947,7 @@ SCHEMA_ARGUMENTS: dict[str, Callable[[Any], bool]] = {
 ONLY_2020 = {"prefixItems", "dependentRequired", "dependentSchemas", "minContains", "maxContains"}
 ONLY_2020 |= {"unevaluatedItems", "unevaluatedProperties"}
 ONLY_DRAFT7 = {"additionalItems", "dependencies"}
-SCHEMA_KEYWORDS = {*SCHEMA_ARGUMENTS, *ONE_SCHEMA, "const", "title", "description", "default", "examples", "format"}
+CHECKING_KEYWORDS = {*SCHEMA_ARGUMENTS, *ONE_SCHEMA, "const"} - {"$id", "$anchor", "$schema", "$defs", "definitions"}
 COMBINATIONS = frozenset({"$ref", "allOf", "anyOf", "oneOf", "not", "if"})
 SCALAR_SAMPLES = (None, True, 1, 0.5, "")
 
@@ -1955,7 +1994,7 @@ class Schema:
             raise Invalid(f"{where}: a schema is a map, true or false, not {quoted(node)}")
         ignored = ONLY_2020 if self.draft7 else ONLY_DRAFT7
         rules = without(node, ignored)
-        self.ignored |= node.keys() - (rules.keys() & SCHEMA_KEYWORDS)
+        self.ignored |= node.keys() - (rules.keys() & CHECKING_KEYWORDS)
         self._check_arguments(rules, where)
         applied = {"$ref": rules["$ref"]} if self.draft7 and "$ref" in rules else rules
         self.rules[id(node)], self.settled[id(node)] = applied, settled_types(applied)
@@ -2565,16 +2604,20 @@ def read_templated_text(value: Any, source: Source, *, is_prompt: bool = False) 
 
 @functools.cache
 def keyword_meant(keyword: str) -> str | None:
-    return nearest(keyword, SCHEMA_KEYWORDS, 0.8)
+    return None if keyword.startswith("x-") else nearest(keyword, CHECKING_KEYWORDS, 0.8)
 
 
 def read_schema(value: Any, source: Source) -> Schema:
+    """A schema may have any keyword, but one that was meant to check something, and does not, would pass anything."""
     named = {"$file": value, "parse": True} if is_file_reference(value) else value
     schema = Schema(plain(unwrapped(named, source)[0]))
-    for keyword in schema.ignored:
+    for keyword in sorted(schema.ignored):
+        if keyword in CHECKING_KEYWORDS:
+            raise Invalid(
+                f'"{keyword}" is not in the schema\'s draft, so it checks nothing (set $schema, or remove it)'
+            )
         if meant := keyword_meant(keyword):
-            advice = f' (did you mean "{meant}"?)' if meant != keyword else ""
-            source.warn(f'the schema keyword "{keyword}" is not in its draft, so it checks nothing{advice}')
+            raise Invalid(f'the keyword "{keyword}" checks nothing (did you mean "{meant}"? Start your own with "x-")')
     return schema
 
 
@@ -2602,11 +2645,14 @@ def read_salt(value: Any, source: Source, *, templated: bool = False) -> str | T
     if is_form(value, "$digest"):  # typed without quotes inside braces, or as a nested key
         value = f"{DIGEST_PREFIX} {read_scalar(form_argument(value, '$digest'))}"
     salt: str = NAME.read(value, source)
-    if not salt.startswith(DIGEST_PREFIX):
-        return sha256(salt) if isinstance(salt, Filled) else salt  # ${env:CACHE_KEY} must not be masked as a credential
-    pattern = salt.removeprefix(DIGEST_PREFIX).strip()
-    found = as_template(pattern, source) if templated else pattern
-    return found if isinstance(found, Template) else source.folder.digest(found)
+    if salt.startswith(DIGEST_PREFIX):
+        pattern = salt.removeprefix(DIGEST_PREFIX).strip()
+        found = as_template(pattern, source) if templated else pattern
+        return found if isinstance(found, Template) else source.folder.digest(found)
+    if re.search(r"\{\{.*\}\}" if isinstance(salt, Filled) else r"\{\{.*\}\}|\$\{env:", salt):
+        advice = 'on a provider, write ${env:NAME}; for files, "$digest: GLOB"'
+        raise Invalid(f"is not filled in here, so it would never change ({advice})")
+    return sha256(salt) if isinstance(salt, Filled) else salt  # ${env:CACHE_KEY} must not be masked as a credential
 
 
 ENV_REFERENCE = re.compile(r"(\$?)\$\{env:([^}:]*)(?::-([^}]*))?(\}?)")
@@ -2640,7 +2686,7 @@ def fill_env(value: Any, source: Source) -> Any:
     return fill_text(value, source) if isinstance(value, str) and "${env:" in value else value
 
 
-ENV_USE = re.compile(r"""\benv(?:[:.]|\[['"])(\w+)""")
+HARMLESS_SETTING = r"(?i)(cache|idempotency|routing|partition).?key$|^api_key_env$"
 
 
 def credential_headers(block: Any) -> Iterator[tuple[str, str]]:
@@ -2662,6 +2708,17 @@ def declare_credentials(block: Any) -> None:
             CREDENTIALS.add(value, header)
     for name in ENV_USE.findall(str(block)):
         CREDENTIALS.read(name)
+    suspect_settings("", block)
+
+
+def suspect_settings(name: str, value: Any) -> None:
+    """Services take their keys in headers, parameters and fields of every name."""
+    if isinstance(value, str) and not re.search(HARMLESS_SETTING, name):
+        CREDENTIALS.suspect(name, value)
+    for step, item in value.items() if isinstance(value, dict) else ():
+        suspect_settings(step, item)
+    for item in value if isinstance(value, list) else ():
+        suspect_settings(name, item)
 
 
 def with_env(base: Shape) -> Shape:
@@ -2722,17 +2779,21 @@ class ProviderSpec(Record):
 
 
 class AssertionSpec(Record):
-    needs: ClassVar[str | None] = None  # "grader" or "embeddings"
-
     type: str = key(NAME, "the kind of check; not-TYPE negates it", REQUIRED)
     weight: float = key(number(), "its share of the case's score", 1)
     negate: bool = key(FLAG, "flip the verdict and the score", False)
     transform: Template | None = key(EXPRESSION, "an expression over the output, checked in its place")
     metric: str | None = key(NAME, "a name under which reports average the score")
 
-    def unrendered_names(self) -> Collection[str]:
-        """Names in a literal value that look as if they were meant to be rendered."""
-        return ()
+    def check_in_suite(self, suite: Suite) -> None:
+        """Raise Invalid if the suite lacks what it needs."""
+
+    def check_in_test(self, test: Test, suite: Suite) -> None:
+        """Raise Invalid for what only the test's vars show to be a mistake."""
+
+    def script(self, folder: Folder) -> str | None:
+        """A fingerprint of the files that it runs."""
+        return None
 
 
 class ToolCall(Record):
@@ -3033,6 +3094,7 @@ def merge_layers(base: Any, over: Any, name: str = "") -> Any:
 def compose(path: Path, source: Source, chain: tuple[Path, ...], seen: set[Path]) -> Any:
     """A file merged over the files that it names. A base that two of them share counts once."""
     document = read_yaml(path)
+    Folder.INPUTS.add(os.path.realpath(path))
     if not isinstance(document, Map):
         refuse_file(path, "expected a map with keys such as version, providers and tests", 1)
     named = with_lines(document, [(name, document.pop(name)) for name in Layers.KEYS if name in document])
@@ -3868,7 +3930,6 @@ class TestLoader:
         self.tests = Spool()
         self.places: dict[str, Place | None] = {}
         self.inline = itertools.count()
-        self.answering, self.tools = suite.answering.values(), {tool.name for tool in suite.spec.tools}
 
     def load(self) -> Spool:
         entries, source = self.suite.spec.tests, self.suite.source
@@ -4000,20 +4061,11 @@ class TestLoader:
                 self.suite.warn(message, "file var")
 
     def _check_asserts(self, asserts: Sequence[AssertionSpec]) -> None:
-        for assertion in asserts:
-            if self.tools and (tool := getattr(assertion, "name", None)) and tool not in self.tools:
-                self.suite.warn(
-                    f'{assertion.type} names "{tool}", which is not in `tools`{suggestion(tool, self.tools)}'
-                )
-            if assertion.needs is None or not self.suite.providers:
-                continue
-            if assertion.needs == "embeddings" and not self.suite.embeddings:
-                message = f"{assertion.type} needs a provider with `type: embeddings`"
-            elif assertion.needs == "grader" and not grader_of(assertion, self.suite).provider:
-                message = f"{assertion.type} needs a judge (set grader.provider)"
-            else:
-                continue
-            raise Invalid(message, f"assert[{asserts.index(assertion)}]", assertion.place)
+        for position, assertion in enumerate(asserts if self.suite.providers else ()):
+            try:
+                assertion.check_in_suite(self.suite)
+            except Invalid as invalid:
+                raise Invalid.of(invalid.under(f"assert[{position}]", assertion.place)) from None
 
     def _add(self, test: Test) -> None:
         if test.id in self.places:
@@ -4022,28 +4074,14 @@ class TestLoader:
         if len(self.places) == MAX_TESTS:
             raise UsageError(f"{place_text(test.place)}: the suite has more than the limit of {MAX_TESTS:,} tests")
         for assertion in test.asserts:
-            for name in assertion.unrendered_names():
-                self._check_unrendered(name, assertion, test)
+            assertion.check_in_test(test, self.suite)
         for name in self.suite.credential_vars.intersection(test.vars):
             for variable in ENV_USE.findall(" ".join(template.source for template in templates_in(test.vars[name]))):
                 CREDENTIALS.declare(variable)
-        if (test.only_providers or test.skip_providers) and not any(map(test.allows, self.answering)):
+        if (test.only_providers or test.skip_providers) and not any(map(test.allows, self.suite.answering.values())):
             self.suite.warn(f'no provider may run the test "{test.id}", so it forms no case', "no provider")
         self.places[test.id] = test.place
         self.tests.append(test)
-
-    def _check_unrendered(self, name: str, assertion: AssertionSpec, test: Test) -> None:
-        meant = next((known for known in (*test.vars, "vars", "env") if known.lower() == name.lower()), None)
-        advice = f"write `!expr {meant or name}` to take it from the vars, or tag it !raw to look for the braces"
-        message = f'the value of {assertion.type} is literal, so "{{{{ {name} }}}}" is not rendered ({advice})'
-        if meant:
-            raise Invalid(message, "assert", assertion.place)
-        if name.isidentifier():
-            self.suite.warn(str(Problem(message, "assert", assertion.place or test.place)), f"unrendered {name}")
-
-
-def grader_of(assertion: AssertionSpec, suite: Suite) -> Grader:
-    return getattr(assertion, "grader", None) or suite.spec.grader
 
 
 def load_tests(suite: Suite, *, generators: bool = True, allow_empty: bool = False) -> Spool:
@@ -4158,7 +4196,8 @@ class Grid:
         """Tells whether two shards were cut from the same tests, prompts and programs."""
         so_far = digest([as_data(self.prompts), suite.tools, [p.fingerprint(suite.folder) for p in self.providers]])
         for test in self.tests:
-            so_far = digest([so_far, as_data(test[:-1])])
+            scripts = filter(None, (check.script(suite.folder) for check in test.asserts))
+            so_far = digest([so_far, as_data(test[:-1]), *scripts])
         return so_far
 
 
@@ -4831,6 +4870,7 @@ class Reply(NamedTuple):
     cost: float | None = None
     raw: Any = None
     fault: str | None = None  # why a reply that was paid for cannot be used
+    shows_calls: bool = True  # whether a tool call would be in `tool_calls`, had one been made
 
 
 class Request(NamedTuple):
@@ -4841,7 +4881,7 @@ class Request(NamedTuple):
     send: Callable[[Transport], Sent]  # runs on a worker thread
     parse: Callable[[Any], Reply]  # of what `send` gave, now or in an earlier run
     cacheable: bool = True
-    script: str | None = None
+    script: str | None = None  # a fingerprint of what answers, where the key cannot hold it
     batch: tuple[str, Callable[[list[str]], Request]] | None = None  # its item, and a request for many items
 
 
@@ -5141,6 +5181,9 @@ class Caller:
         return answer
 
     def _replayed(self, request: Request, entry: Entry) -> Answer | None:
+        can_call_a_server = not (request.target.is_program or self.policy.cache_only or self.policy.dry_run)
+        if can_call_a_server and entry.script not in (None, request.script):  # another server gave it
+            return None
         try:
             stored = parse_json(entry.reply)
             reply = request.parse(stored)
@@ -5151,7 +5194,7 @@ class Caller:
 
     def _warn_if_stale(self, request: Request, entry: Entry) -> None:
         target = request.target
-        if entry.script != request.script:
+        if target.is_program and entry.script != request.script:
             advice = 'change its cache_salt, or write cache_salt: "$digest: FILE"'
             self.warn(f"the script of {target.name} was edited after its answers were cached ({advice})")
         if target.model or target.is_program or self.policy.cache_only:
@@ -5329,8 +5372,12 @@ class Program(Record):
     def identity(self) -> Json:
         raise NotImplementedError
 
-    def script(self, folder: Folder) -> str | None:
+    def words(self) -> tuple[str, ...]:
+        """Those of its command that may name a file."""
         raise NotImplementedError
+
+    def script(self, folder: Folder) -> str | None:
+        return folder.script_digest(self.words())
 
 
 class Command(Program):
@@ -5343,8 +5390,8 @@ class Command(Program):
     def identity(self) -> Json:
         return {"command": as_data(self.command)}
 
-    def script(self, folder: Folder) -> str | None:
-        return folder.script_digest(self.command)
+    def words(self) -> tuple[str, ...]:
+        return self.command
 
 
 def checked_function(text: str, source: Source) -> str:
@@ -5367,8 +5414,8 @@ class Function(Program):
     def identity(self) -> Json:
         return {"function": self.function}
 
-    def script(self, folder: Folder) -> str | None:
-        return folder.script_digest((self.function.rpartition(":")[0],))
+    def words(self) -> tuple[str, ...]:
+        return (self.function.rpartition(":")[0],)
 
 
 USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens")
@@ -5571,6 +5618,11 @@ def shown_url(url: str) -> str:
     return re.sub(r"%24%7Benv(?::|%3A)(\w+)%7D", r"${env:\1}", url) if "%24%7B" in url else url
 
 
+def hidden_address(shown: str, real: str) -> str | None:
+    """A variable such as AUTH_PROXY_URL is kept out of the cache key, so an answer is marked with its server."""
+    return sha256(real.partition("?")[0])[:16] if re.match(r"(\w+://)?[^/]*\$\{env:", shown) else None
+
+
 def note_credentials(headers: dict[str, str]) -> None:
     """A token that a template computed is in no variable, but a server may still quote it."""
     if "authorization" in headers and not CREDENTIALS.found_in(headers["authorization"]):
@@ -5619,8 +5671,9 @@ class Service(Provider):
             # With names standing for the environment a template may take another branch, and leave a var out.
             keyed["vars"] = digest({name: scope[name] for name in branching & scope.keys()})
         shown = {"method": self.method, "url": shown_url(url), "body": body}
-        send = partial(self._send, self._wire(scope, ask.env), self.timeout(ask.suite))
-        return Request("provider", self.target, shown, keyed, send, self.parse)
+        wire = self._wire(scope, ask.env)
+        send, script = partial(self._send, wire, self.timeout(ask.suite)), hidden_address(shown["url"], wire.url)
+        return Request("provider", self.target, shown, keyed, send, self.parse, script=script)
 
     def _wire(self, scope: Json, env: EnvReader) -> HttpRequest:
         url, headers, body = self._render(scope, env)
@@ -5672,7 +5725,8 @@ class Service(Provider):
         if trouble:
             raise Failure("provider_protocol", f"{self.target.name}: {trouble}")
         raw = stored["text"] if data is None else data
-        return Reply("" if output is None else output, empty_reason=reason if is_blank(output) else None, raw=raw)
+        empty = reason if is_blank(output) else None
+        return Reply("" if output is None else output, empty_reason=empty, raw=raw, shows_calls=False)
 
 
 # ======================================================================================================================
@@ -5813,6 +5867,10 @@ class Model(Provider):
     def key_extras(self) -> Json:
         return {**super().key_extras, "headers": digest(self.shown_envelope.headers)}
 
+    @cached_property
+    def address(self) -> str | None:
+        return hidden_address(self.shown_envelope.url, self.base_url or self.vendor_url)
+
     def _body(self, fields: Json, envelope: Envelope) -> Json:
         body = {**self.vendor_params, **self.params, "model": self.model, **fields}
         merged: Json = deep_merge(body, envelope.body) if envelope.body else body
@@ -5821,7 +5879,8 @@ class Model(Provider):
     def post(self, kind: str, fields: Json, timeout: float, parse: Callable[[Any], Reply]) -> Request:
         envelope = self.shown_envelope
         shown = {"method": "POST", "url": envelope.url, "body": self.redacted._body(fields, envelope)}
-        return Request(kind, self.target, shown, self.key_extras, partial(self.send, fields, timeout), parse)
+        send = partial(self.send, fields, timeout)
+        return Request(kind, self.target, shown, self.key_extras, send, parse, script=self.address)
 
     def send(self, fields: Json, timeout: float, transport: Transport) -> Sent:
         envelope = self.wire_envelope
@@ -6205,7 +6264,7 @@ def as_decimal(found: re.Match[str]) -> Decimal:
 
 
 # ======================================================================================================================
-# Assertions: the checks that need no call
+# Assertions: what every check is given, and what it gives back
 # ======================================================================================================================
 
 
@@ -6288,7 +6347,7 @@ class Assertion(AssertionSpec):
     def dynamic(self) -> Json:
         return {name: value for name, value in vars(self).items() if name in self.rendered_keys and templates_in(value)}
 
-    def bound(self, ask: Ask, where: str) -> Assertion:
+    def bound(self, ask: Ask, where: str) -> Any:
         """This assertion with its values rendered for one case."""
         ready = self.changed(**render_or_fail(self.dynamic, ask.scope, ask.env, where))
         try:
@@ -6309,9 +6368,6 @@ class Assertion(AssertionSpec):
         """All that it was given, to tell between runs whether it changed."""
         return CREDENTIALS.dump([self.kind, self.weight, self.metric, self.criteria], canonical_json)
 
-    def found_at(self, at: int, text: str) -> Outcome:
-        return self.found(at >= 0, "found in" if at >= 0 else "not found in", text, at)
-
     def found(self, holds: bool, fact: str, text: str, at: int = 0) -> Outcome:
         """Quote the text only where the assertion fails."""
         if holds != self.negated:
@@ -6324,8 +6380,13 @@ def assertion(*kinds: str) -> Callable[[type[R]], type[R]]:
     return registered(ASSERTIONS, *kinds, *(f"not-{kind}" for kind in kinds))
 
 
+# ======================================================================================================================
+# Literal assertions: substrings and regexes, and the ways to write one that could never match
+# ======================================================================================================================
+
+
 class Suspect(str):
-    """A literal that holds `{{ name`, which is a mistake if the test has a var of that name."""
+    """A literal that holds `{{` or `${env:`, and that was not tagged !raw."""
 
 
 def not_a_file(value: Any, source: Source) -> Any:
@@ -6334,20 +6395,13 @@ def not_a_file(value: Any, source: Source) -> Any:
     return value
 
 
-def read_literal_text(value: Any, source: Source) -> Any:
-    if type(value) is str and "{{" not in value:
-        return not_a_file(value, source)
+@shape(ANY_TEXT)
+def LITERAL_TEXT(value: Any, source: Source) -> Any:
     if is_form(value, "$expr"):
         return read_value(value, source)
-    content, raw = unwrapped(value, source, False)
+    content, raw = unwrapped(not_a_file(value, source), source, False)
     text = read_scalar(content)
-    if is_form(value, "$file") and text.endswith("\n") and text.count("\n") == 1:
-        source.warn(f"the value {quoted(text)} ends in its file's newline, which an answer must have too")
-    return Suspect(text) if "{{" in text and not raw else text
-
-
-LITERAL_TEXT = shape(ANY_TEXT)(read_literal_text)
-LITERAL_LIST = list_of(LITERAL_TEXT, filled=True)
+    return Suspect(text) if not raw and ("{{" in text or "${env:" in text) else text
 
 
 @shape({"type": ["array", "object", "string"]})
@@ -6355,7 +6409,8 @@ def LITERAL_TEXTS(value: Any, source: Source) -> Any:
     if is_form(value, "$expr"):
         return read_value(value, source)
     items, raw = unwrapped(value, source)
-    return LITERAL_LIST.read([{"$raw": item} for item in items] if raw and isinstance(items, list) else items, source)
+    items = [{"$raw": item} for item in items] if raw and isinstance(items, list) else items
+    return list_of(LITERAL_TEXT, filled=True).read(items, source)
 
 
 def wanted_text(value: Any, step: str = "value") -> str:
@@ -6366,24 +6421,66 @@ def wanted_text(value: Any, step: str = "value") -> str:
     return printed(value)
 
 
-def suspect_names(text: Any) -> list[str]:
-    return re.findall(r"\{\{[-+]?[\s(]*(\w+)(?s:.*?)\}\}", text) if type(text) is Suspect else []
+def names_in_braces(text: str) -> list[str]:
+    return re.findall(r"\{\{[-+]?[\s(]*(\w+)(?s:.*?)\}\}", text)
 
 
-class OneLiteral(Assertion):
+class TextSearch(Assertion):
+    """A mistake in the value makes a plain check fail, where it is seen. A negated one would pass for ever."""
+
+    def texts(self) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def sought(self, value: Any) -> str:
+        """A file or a `|` block ends in a newline, and an answer must not escape a prohibition for want of it."""
+        text = printed(value)
+        return re.sub(r"(?<=\S)\r?\n\Z", "", text) if self.negated and text[-1] == "\n" else text
+
+    def bound(self, ask: Ask, where: str) -> Any:
+        ready = super().bound(ask, where)
+        if any(map(is_blank, ready.texts())) and not any(map(is_blank, self.texts())):  # a cell that holds a space
+            raise Failure("assert_failed", f"{where}: its value is blank, so it would say nothing about the answer")
+        return ready
+
+    def check_in_test(self, test: Test, suite: Suite) -> None:
+        for text in self.texts():
+            if type(text) is Suspect:
+                self._check_unfilled(text, test, suite)
+
+    def _check_unfilled(self, text: str, test: Test, suite: Suite) -> None:
+        known = {name.lower(): name for name in (*test.vars, "vars", "env")}
+        if self.negated and (name := regex_search(text, r"\$\{env:(\w+)")):
+            advice = f"write `!expr env.{name}`, or tag it !raw"
+            raise Invalid(
+                f"the value of {self.type} is literal, so it is not filled in ({advice})", "assert", self.place
+            )
+        for name in names_in_braces(text):
+            meant = known.get(nearest(name, known, 0.75 if self.negated else 1) or "")
+            advice = f"write `!expr {meant or name}` to take it from the vars, or tag it !raw to look for the braces"
+            message = f'the value of {self.type} is literal, so "{{{{ {name} }}}}" is not rendered ({advice})'
+            if meant:
+                raise Invalid(message, "assert", self.place)
+            if name.isidentifier():
+                suite.warn(str(Problem(message, "assert", self.place or test.place)), f"unrendered {name}")
+
+    def found_at(self, at: int, text: str) -> Outcome:
+        return self.found(at >= 0, "found in" if at >= 0 else "not found in", text, at)
+
+
+class OneLiteral(TextSearch):
     value: Any = key(LITERAL_TEXT, "literal text; !expr takes it from the vars", REQUIRED)
+
+    def texts(self) -> Sequence[Any]:
+        return (self.value,)
 
     def check_values(self) -> None:
         wanted_text(self.value)
-
-    def unrendered_names(self) -> Collection[str]:
-        return suspect_names(self.value)
 
 
 @assertion("contains", "icontains")
 class Contains(OneLiteral):
     def judge(self, subject: Subject) -> Outcome:
-        text, value = subject.text, printed(self.value)
+        text, value = subject.text, self.sought(self.value)
         at = text.casefold().find(value.casefold()) if self.kind == "icontains" else text.find(value)
         return self.found_at(at, text)
 
@@ -6391,20 +6488,20 @@ class Contains(OneLiteral):
 @assertion("starts-with", "ends-with")
 class Edge(OneLiteral):
     def judge(self, subject: Subject) -> Outcome:
-        text, value = subject.text, printed(self.value)
+        text, forms = subject.text, (printed(self.value), self.sought(self.value))
         if self.kind == "starts-with":
-            return self.found(text.startswith(value), "the answer starts", text)
-        return self.found(text.endswith(value), "the answer ends", text, len(text) - 40)
+            return self.found(text.startswith(forms), "the answer starts", text)
+        return self.found(text.endswith(forms), "the answer ends", text, len(text) - 40)
 
 
 @assertion("regex")
 class Regex(OneLiteral):
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        return re.compile(printed(self.value))
+        return re.compile(self.sought(self.value))
 
     def check_values(self) -> None:
-        if problem := regex_problem(wanted_text(self.value)):
+        if problem := regex_problem(self.sought(wanted_text(self.value))):
             raise Invalid(problem, "value")
 
     def judge(self, subject: Subject) -> Outcome:
@@ -6413,8 +6510,11 @@ class Regex(OneLiteral):
 
 
 @assertion("contains-any", "icontains-any", "contains-all", "icontains-all")
-class ContainsSeveral(Assertion):
+class ContainsSeveral(TextSearch):
     values: Any = key(LITERAL_TEXTS, "literal texts; !expr takes them from the vars", REQUIRED)
+
+    def texts(self) -> Sequence[Any]:
+        return list(leaves(self.values))
 
     def check_values(self) -> None:
         if not isinstance(self.values, (list, tuple)) or not self.values:
@@ -6422,16 +6522,18 @@ class ContainsSeveral(Assertion):
         for value in self.values:
             wanted_text(value, "values")
 
-    def unrendered_names(self) -> Collection[str]:
-        return [name for value in leaves(self.values) for name in suspect_names(value)]
-
     def judge(self, subject: Subject) -> Outcome:
         fold = str.casefold if self.kind.startswith("i") else str
         text, wants_all = fold(subject.text), self.kind.endswith("all")
-        deciding = [value for value in self.values if (fold(printed(value)) in text) != wants_all]
+        deciding = [value for value in self.values if (fold(self.sought(value)) in text) != wants_all]
         if not deciding:
             return self.found(wants_all, "all found in" if wants_all else "none found in", subject.text)
         return self.found(not wants_all, f"{quoted(deciding[0])} {'not ' * wants_all}found in", subject.text)
+
+
+# ======================================================================================================================
+# Local assertions: equality, structure, tool calls, budgets and measures, none of which makes a call
+# ======================================================================================================================
 
 
 @shape({})
@@ -6466,6 +6568,9 @@ class Length(Assertion):
             raise Invalid('"min" is more than "max"')
 
     def judge(self, subject: Subject) -> Outcome:
+        if self.min and self.transform and isinstance(subject.output, list):  # even [] has two characters
+            advice = "to count items, write a `jinja` assertion with `| length`"
+            raise Failure("assert_failed", f"the transform gives a list, and length counts characters ({advice})")
         size = len(subject.text)
         return Outcome((self.min or 0) <= size and (self.max is None or size <= self.max), plural(size, "character"))
 
@@ -6499,8 +6604,20 @@ class Jinja(Assertion):
 
     value: Template = key(EXPRESSION, "an expression over output, output_json, tool_calls and the vars", REQUIRED)
 
+    def check_values(self) -> None:
+        if re.search(r"(?i)(?<![\w.'\"])output\s*[!=]=\s*(-?\d|(true|false|none)\b)", self.value.source):
+            raise Invalid("`output` is text, so it never equals that (for the value, read `output_json`)", "value")
+
+    def check_in_test(self, test: Test, suite: Suite) -> None:
+        source = self.value.source
+        forbids = "{{" in source and (self.negated or re.search(r"\bnot\b|!=", source))
+        for name in test.vars.keys() & names_in_braces(source) if forbids else ():
+            advice = f"write the bare name: {name}; to forbid the braces, use not-contains with !raw"
+            raise Invalid(f'"{{{{ {name} }}}}" is not rendered inside an expression ({advice})', "assert", self.place)
+
     def judge(self, subject: Subject) -> Outcome:
-        holds = bool(evaluate_on(self.value, subject))
+        found = evaluate_on(self.value, subject)
+        holds = bool(subject.output if found == subject.text else found)  # false is false, though "false" is text
         return self.found(holds, "true for" if holds else "false for", subject.text)
 
 
@@ -6514,13 +6631,34 @@ class CalledTool(Assertion):
         if not isinstance(self.args, dict):
             raise Invalid(f"expected a map, got {quoted(self.args)}", "args")
 
+    def check_in_suite(self, suite: Suite) -> None:
+        """A prohibition of a misspelt tool or argument would pass for ever."""
+        tools = {tool.name: dig(tool.input_schema, "properties") for tool in suite.spec.tools}
+        if tools and self.name not in tools:
+            message = f'{self.type} names "{self.name}", which is not in `tools`{suggestion(self.name, tools)}'
+            if self.negated and nearest(self.name, tools, 0.8):
+                raise Invalid(message)
+            suite.warn(message)
+        if self.negated and isinstance(self.args, dict) and isinstance(declared := tools.get(self.name), dict):
+            for name in self.args.keys() - declared.keys():
+                if nearest(name, declared):
+                    raise Invalid(unknown("argument", name, declared), "args")
+
+    def _is_same(self, given: Any, wanted: Any) -> bool:
+        """A template or a CSV cell gives "88" for 88, which must not get a forbidden call past."""
+        reads_alike = self.negated and map_leaves(printed, given) == map_leaves(printed, wanted)
+        return reads_alike or json_equal(given, wanted)
+
     def _mismatch(self, arguments: Any) -> str | None:
         for name, value in self.args.items():
-            if not (isinstance(arguments, dict) and name in arguments and json_equal(arguments[name], value)):
+            if not (isinstance(arguments, dict) and name in arguments and self._is_same(arguments[name], value)):
                 return f"called with {quoted(arguments)}, but {name} should be {quoted(value)}"
         return schema_mismatch(self.schema, arguments)
 
     def judge(self, subject: Subject) -> Outcome:
+        if not subject.answer.reply.shows_calls:
+            advice = "check the reply with a `jinja` assertion"
+            raise Failure("assert_failed", f"an `http` provider reports no tool calls, so none can be seen ({advice})")
         calls = subject.answer.reply.tool_calls
         mismatches = [self._mismatch(call["arguments"]) for call in calls if call["name"] == self.name]
         if not mismatches:
@@ -6823,23 +6961,33 @@ def halting_when_refused(request: Request) -> Request:
 
 @assertion("llm-rubric")
 class Rubric(Graded, TextReference):
-    needs = "grader"
-
     threshold: float | None = key(FRACTION, "pass on this score, whatever the judge's yes or no")
     grader: Grader | None = key(record(Grader), "replaces the suite's grader")
     params: Json = key(LITERAL_MAP, "laid over the judge's params", {})
 
+    def check_values(self) -> None:
+        super().check_values()
+        if printed(self.value) == "null":
+            raise Invalid("is null, so the judge would have nothing to go by", "value")
+
+    def check_in_suite(self, suite: Suite) -> None:
+        if not self._grader(suite).provider:
+            raise Invalid(f"{self.type} needs a judge (set grader.provider)")
+
+    def _grader(self, suite: Suite) -> Grader:
+        return self.grader or suite.spec.grader
+
     def model(self, suite: Suite) -> ChatModel:
-        judge = grader_of(self, suite).provider
+        judge = self._grader(suite).provider
         assert isinstance(judge, ChatModel)
         return judge
 
     def context(self, suite: Suite) -> Any:
-        grader = grader_of(self, suite)
+        grader = self._grader(suite)
         return [super().context(suite), grader.include_tool_calls, grader.template]
 
     def _request(self, form: Json, subject: Subject) -> Request:
-        grader, judge = grader_of(self, subject.ask.suite), self.model(subject.ask.suite)
+        grader, judge = self._grader(subject.ask.suite), self.model(subject.ask.suite)
         chat = judge.chat_fields(judge_turns(grader, printed(self.value), subject, "tools" in form), [])
         # The native form shares `output_config` with settings such as the judge's effort.
         merged = {name: deep_merge(self.params.get(name, judge.params.get(name)), form[name]) for name in form}
@@ -6875,9 +7023,11 @@ class Rubric(Graded, TextReference):
 
 @assertion("similar")
 class Similar(Graded, TextReference):
-    needs = "embeddings"
-
     threshold: float = key(number(-1, 1), "the least cosine", 0.8)
+
+    def check_in_suite(self, suite: Suite) -> None:
+        if not suite.embeddings:
+            raise Invalid(f"{self.type} needs a provider with `type: embeddings`")
 
     def model(self, suite: Suite) -> Embeddings:
         assert isinstance(suite.embeddings, Embeddings)
@@ -7173,7 +7323,10 @@ def answer_fields(answer: Answer, keep_raw: bool) -> Json:
 class Evaluator:
     """Turns a cell into its case: render, ask, fall back if need be, and grade."""
 
-    def __init__(self, suite: Suite, caller: Caller, *, fallback: bool, keep_raw: bool) -> None:
+    def __init__(
+        self, suite: Suite, caller: Caller, earlier: Earlier | None, *, fallback: bool, keep_raw: bool
+    ) -> None:
+        self.earlier = earlier
         self.suite, self.caller, self.keep_raw, self.runner = suite, caller, keep_raw, suite.spec.runner
         self.fallback = fallback and not (caller.policy.cache_only or caller.policy.dry_run)
         self.env = keyless_env if suite.source.keyless else live_env
@@ -7181,7 +7334,6 @@ class Evaluator:
         runner = self.runner
         self.rules = digest([runner.skip_on_empty_reason, runner.refusal_patterns, runner.unreported_budgets])
         self.tools = digest(suite.tools)
-        self.earlier: Callable[[str], Json | None] = lambda case_key: None  # a result that --resume may keep
 
     async def evaluate(self, cell: Cell) -> Json:
         test = cell.test
@@ -7191,7 +7343,7 @@ class Evaluator:
         try:
             ask, checks = prepare(cell, self.suite, self.env)
             case.update(self._inputs(ask, checks))
-            if kept := self._kept(case, ask):
+            if self.earlier and (kept := self._kept(self.earlier, case, ask, checks)):
                 return kept
             await self._answer_and_grade(case, ask, checks)
         except Failure as failure:
@@ -7220,8 +7372,9 @@ class Evaluator:
             "assert_digest": sha256("\n".join(rules))[:16],
         }
 
-    def _kept(self, case: Json, ask: Ask) -> Json | None:
-        earlier = self.earlier(case["case_key"])
+    def _kept(self, resumed: Earlier, case: Json, ask: Ask, checks: Sequence[Assertion]) -> Json | None:
+        unsalted = [] if "test_salt" in ask.sample else [ask.cell.provider, *checks]
+        earlier = resumed.case(case["case_key"], [p for p in unsalted if isinstance(p, Program) and not p.cache_salt])
         if earlier is None or earlier["status"] == "error":
             return None
         provider, by_fallback = ask.cell.provider, earlier["answered_by_provider_id"]
@@ -7401,12 +7554,13 @@ class Group:
 
     def __init__(self) -> None:
         self.trials, self.latencies = Trials(), array("d")
-        self.cases = self.tokens = 0
+        self.cases = self.tokens = self.by_fallback = 0
         self.score = 0.0
         self.cost: float | None = None
 
     def add(self, case: Json, passed: bool | None, score: float) -> None:
         self.cases += 1
+        self.by_fallback += case["answered_by_provider_id"] is not None
         if passed is not None:
             self.trials.count(case["cell"]["test_id"], passed)
             self.score += score
@@ -7426,6 +7580,7 @@ class Group:
             "latency_p95_ms": percentile(ordered, 0.95),
             "tokens": self.tokens,
             "cost_usd": self.cost and round(self.cost, 12),
+            **({"by_fallback": self.by_fallback} if self.by_fallback else {}),
             **(self._repeats(repeat) if repeat > 1 and rated else {}),
         }
 
@@ -8099,19 +8254,30 @@ def ci_provenance() -> Json | None:
     return {"provider": "unknown", "run_url": None} if os.environ.get("CI") else None
 
 
-def git_provenance(repository: Path | None) -> Json | None:
-    status = ""
-    if repository:
-        import subprocess
+def git_status(repository: Path) -> list[str]:
+    import subprocess
 
-        command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno", "--no-ahead-behind"]
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            done = subprocess.run(command, cwd=repository, capture_output=True, stdin=subprocess.DEVNULL, timeout=10)
-            status = done.stdout.decode("utf-8", "replace")
-    branch = ci_branch() or regex_search(status, r"(?m)^# branch.head (?!\(detached\))(.*)") or None
-    commit = regex_search(status, r"(?m)^# branch.oid ([0-9a-f]+)") or None
-    dirty = bool(re.search(r"(?m)^[^#]", status.strip())) if status else None
-    return {"branch": branch, "commit": commit, "dirty": dirty} if branch or status else None
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "-z", "-b", "-unormal", "--no-ahead-behind"]
+    try:
+        done = subprocess.run(command, cwd=repository, capture_output=True, stdin=subprocess.DEVNULL, timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return os.fsdecode(done.stdout).split("\0")[:-1]
+
+
+def git_provenance(repository: Path | None) -> Json | None:
+    """A file that git does not track is an edit only if the suite reads it."""
+    status = git_status(repository) if repository else []
+    facts = "\n".join(line for line in status if line[0] == "#")
+    branch = ci_branch() or regex_search(facts, r"(?m)^# branch.head (?!\(detached\))(.*)") or None
+    commit = regex_search(facts, r"(?m)^# branch.oid ([0-9a-f]+)") or None
+    untracked = tuple(
+        os.path.join(repository or "", os.path.normpath(line[2:]), "") for line in status if line[0] == "?"
+    )
+    dirty = any(line[0] not in "#?" for line in status) or any(
+        (name + os.sep).startswith(untracked) for name in Folder.INPUTS
+    )
+    return {"branch": branch, "commit": commit, "dirty": dirty if status else None} if branch or status else None
 
 
 def provenance(suite: Suite) -> Json:
@@ -8236,7 +8402,11 @@ def baseline_for(
         against = f"server:branch:{branch}" if server_address(server_url) else f"branch:{branch}"
     if gate == "regressions" and not against:
         raise UsageError("--gate regressions needs a baseline (pass --against, or set `baseline` in the suite)")
-    return find_baseline(against or "none", identity, server_url)
+    found = find_baseline(against or "none", identity, server_url)
+    if gate == "regressions" and found is not None and suite_name(found.header) != suite_name(identity):
+        advice = "if they are the same, give both one `suite` name"
+        raise UsageError(f"the run {found.run_id} is of a suite at another path, so it forgives nothing ({advice})")
+    return found
 
 
 # ======================================================================================================================
@@ -8262,10 +8432,20 @@ def changed_inputs(base: Json, head: Json) -> list[str]:
     return [cause for name, cause in CAUSES.items() if base[name] and head[name] and base[name] != head[name]]
 
 
+def failed_checks(case: Json) -> set[str]:
+    return {assertion_label(result) for result in case["asserts"] if result["status"] == "fail"}
+
+
 def is_known_failure(base: Json, head: Json) -> bool:
-    """What a fallback got wrong excuses nothing of the provider itself."""
-    by_the_same = base["answered_by_provider_id"] in (None, head["answered_by_provider_id"])
-    return base["status"] == head["status"] in ("fail", "xpass") and by_the_same
+    if not base["status"] == head["status"] in ("fail", "xpass"):
+        return False
+    if base["answered_by_provider_id"] not in (None, head["answered_by_provider_id"]):
+        return False  # what a fallback got wrong excuses nothing of the provider itself
+    if not re.search(r"/\d+(\[.*)?$", head["cell"]["test_id"]):
+        return True
+    # A test that is named by its position takes the id of its neighbour when a row comes or goes.
+    before, after = failed_checks(base), failed_checks(head)
+    return base["vars"] == head["vars"] and (before == after or bool(before & after))
 
 
 def answer_text(case: Json) -> str:
@@ -8528,14 +8708,28 @@ def resumed_run(reference: str, suite: Suite) -> Run:
     return open_run(*found)
 
 
-def resumable_cases(run: Run | None, stack: contextlib.ExitStack) -> list[tuple[dict[str, int], Callable[[int], Json]]]:
-    """Where each case is, and how to read it. A resume that was cut short had not yet copied all that it kept."""
-    found: list[tuple[dict[str, int], Callable[[int], Json]]] = []
-    while run is not None and len(found) < 100:
-        found.append((run.offsets(), partial(run.record_at, stack.enter_context(run.open_cases()))))
-        before = None if run.header["complete"] else run.header["resumed_from"]
-        run = open_run(runs_folder() / before) if before and (runs_folder() / before).is_dir() else None
-    return found
+class Earlier:
+    """The results that --resume may keep. A resume that was cut short had not yet copied all that it kept."""
+
+    def __init__(self, run: Run | None, suite: Suite, stack: contextlib.ExitStack) -> None:
+        self.folder, self.git = suite.folder, git_provenance(suite.repository)
+        self.runs: list[tuple[Run, dict[str, int], IO[bytes]]] = []
+        while run is not None and len(self.runs) < 100:
+            self.runs.append((run, run.offsets(), stack.enter_context(run.open_cases())))
+            before = None if run.header["complete"] else run.header["resumed_from"]
+            run = open_run(runs_folder() / before) if before and (runs_folder() / before).is_dir() else None
+
+    def case(self, key: str, programs: Sequence[Program]) -> Json | None:
+        """None if the code of one of the programs may have changed since."""
+        for run, offsets, file in self.runs:
+            if key in offsets:
+                return None if self._is_edited(run.header, programs) else run.record_at(file, offsets[key])
+        return None
+
+    def _is_edited(self, header: Json, programs: Sequence[Program]) -> bool:
+        if dig(self.git, "dirty") is False and header["git"] == self.git:  # a fresh checkout makes every file look new
+            return False
+        return any(self.folder.last_edit(program.words()) > header["started_at"] for program in programs)
 
 
 def selection_of(options: Options, earlier: Run | None) -> Selection:
@@ -8569,7 +8763,7 @@ class Needs:
         self.cases += 1
         self.providers[provider.target] = provider
         for check in test.asserts:
-            if check.needs and (model := check.model(self.suite)):
+            if isinstance(check, Graded) and (model := check.model(self.suite)):
                 self.providers[model.target] = model
             if type(check) is Cost and provider.target.model and not provider.target.rates:
                 self.unpriced.setdefault(provider.target, test.id)
@@ -8627,7 +8821,7 @@ class Progress:
             say(", ".join(parts))
 
     def _draw(self, done: int, text: str) -> None:
-        width = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
+        width = terminal_width(sys.stderr) - 1
         size = max(min(width - 62, 30), 5)
         filled = size * done // max(self.total, 1)
         self._put(f"{'█' * filled:░<{size}} {text}"[:width])
@@ -8666,10 +8860,8 @@ class Plan:
     @contextlib.contextmanager
     def evaluator(self) -> Iterator[Evaluator]:
         with open_caller(self.suite, self.policy) as caller, contextlib.ExitStack() as stack:
-            evaluator = Evaluator(self.suite, caller, fallback=self.fallback, keep_raw=not self.options.no_raw)
-            stored = resumable_cases(self.earlier, stack)
-            evaluator.earlier = lambda key: next((read(at[key]) for at, read in stored if key in at), None)
-            yield evaluator
+            earlier = None if self.earlier is None else Earlier(self.earlier, self.suite, stack)
+            yield Evaluator(self.suite, caller, earlier, fallback=self.fallback, keep_raw=not self.options.no_raw)
 
     def baseline(self) -> Run | None:
         options, default = self.options, self.suite.spec.baseline
@@ -9016,6 +9208,10 @@ class Table(NamedTuple):
     rows: list[list[str]]
     names: int = 1  # how many leading columns hold users' text; the rest are figures
 
+    def without_column(self, position: int) -> Table:
+        header, *rows = ([*row[:position], *row[position + 1 :]] for row in (self.header, *self.rows))
+        return self._replace(header=header, rows=rows)
+
 
 class View(NamedTuple):
     """How a run is to be shown."""
@@ -9025,6 +9221,7 @@ class View(NamedTuple):
     diffs: str = "regressions"
     color: bool = False
     verbose: bool = False
+    width: int | None = None  # of the terminal
     history_link: str | None = None  # on the server: the start of the address of a case's history
 
 
@@ -9072,6 +9269,7 @@ def latency(milliseconds: float | None) -> str:
 
 GROUP_COLUMNS: dict[str, Callable[[Json], str]] = {
     "passed": lambda group: f"{group['passed']:,}/{group['rated']:,}",
+    "by fallback": lambda group: f"{group['by_fallback']:,}" if "by_fallback" in group else "–",
     "rate": lambda group: percent(group["pass_rate"]),
     "95% interval": lambda group: span(group["interval"]),
     "pass@k": lambda group: percent(group.get("pass_at_k")),
@@ -9256,6 +9454,7 @@ COLORS = {
     "dim": "2",
     "bold": "1",
 }
+LEAST_NEEDED = ("p95", "tokens", "median")  # columns that give way, in turn, on a narrow terminal
 TABLE_FAILURES, TABLE_PASSES, TABLE_ROWS = 12, 12, 12
 
 
@@ -9270,6 +9469,9 @@ def left_out(count: int, kind: str = "") -> list[str]:
 def aligned(table: Table, view: View, limit: int | None = None) -> list[str]:
     rows = [list(table.header), *([clip(cell, 60) for cell in row] for row in table.rows[:limit])]
     widths = [max(map(len, column)) for column in zip(*rows)]
+    spare = [rows[0].index(heading) for heading in LEAST_NEEDED if heading in rows[0]]
+    if spare and view.width and not view.verbose and sum(widths) + 2 * (len(widths) - 1) > view.width:
+        return aligned(table.without_column(spare[0]), view, limit)
     pads = [str.ljust] * table.names + [str.rjust] * len(widths)
     head, *body = ("  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths)).rstrip() for row in rows)
     return [paint(view, "dim", head), *body, *left_out(len(table.rows) - len(body))]
@@ -12298,9 +12500,10 @@ def dispatch(words: Sequence[str]) -> int:
 
 
 def view_of(args: Arguments) -> View:
-    by_default = args.color == "auto" and not os.environ.get("NO_COLOR") and is_terminal(sys.stdout)
+    width = terminal_width(sys.stdout) if is_terminal(sys.stdout) else None
+    by_default = args.color == "auto" and not os.environ.get("NO_COLOR") and width is not None
     given = {name: getattr(args, name) for name in ("failed", "case", "diffs") if hasattr(args, name)}
-    return View(color=by_default or args.color == "always", verbose=args.verbose, **given)
+    return View(color=by_default or args.color == "always", verbose=args.verbose, width=width, **given)
 
 
 @contextlib.contextmanager
@@ -12358,7 +12561,7 @@ class Outputs:
             if path and os.path.realpath(path) in Folder.INPUTS:
                 raise UsageError(f"the suite reads {path}, so no report is written there (get it with `domarinn view`)")
             with replacing(Path(path)) if path else standard_output(name != "table") as out:
-                self.formats[name][1](finished, out, self.view._replace(color=False) if path else self.view)
+                self.formats[name][1](finished, out, self.view._replace(color=False, width=None) if path else self.view)
 
     def write_verdict(self, finished: Run) -> int:
         self.write(finished)

@@ -74,6 +74,18 @@ class Project:
         }
         return self.write("domarinn.yaml", {k: v for k, v in {**defaults, **keys}.items() if v is not None})
 
+    def git(self, *words):
+        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *map(str, words)]
+        env = clean_env(HOME=self.path, GIT_CONFIG_NOSYSTEM=1)
+        return subprocess.run(
+            command, cwd=self.path, env=env, check=True, capture_output=True, text=True
+        ).stdout.strip()
+
+    def commit(self):
+        """Make the folder a repository whose branch `main` holds all that is in it."""
+        for words in ("init", "checkout -b main", "add .", "commit -m start"):
+            self.git(*words.split())
+
     def start(self, *words, env=None, **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         options.setdefault("cwd", self.path)

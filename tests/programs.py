@@ -1,5 +1,6 @@
 """Small tools for the tests of child programs."""
 
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,7 @@ import time
 import pytest
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX processes and signals")
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
 PRELUDE = """\
 import json, os, sys, time

@@ -3,6 +3,7 @@
 import pytest
 
 from harness import Project
+from programs import needs_git
 from scripted import BROKEN, REFUSAL, answering
 
 REGRESSIONS = ("--gate", "regressions")
@@ -150,3 +151,37 @@ def test_a_branch_does_not_keep_the_extra_repeats_of_an_older_run(project):
     assert (counts["regression"], counts["added"], counts["unchanged"]) == (0, 2, 1)
     assert project.run("--against", "latest").json["comparison"]["counts"]["removed"] == 0
     assert 'did you mean "main"' in project.run("--against", "branch:mian").stderr
+
+
+def test_a_test_that_took_the_number_of_a_known_failure_is_not_forgiven(project):
+    def run(rows, *words):
+        project.write("rows.csv", f"q,gold\n{rows}")
+        return project.run(*words).code
+
+    project.suite(tests=[{"data": "file://rows.csv", "assert": [{"type": "contains", "value": {"$expr": "gold"}}]}])
+    assert run("Sydney,Canberra\nLima,Lima\n", "--out", "base.json") == 1
+    assert run("Sydney,Canberra\nLima,Lima\n", "--against", "base.json", *REGRESSIONS) == 0
+    assert run("Cusco,Lima\n", "--against", "base.json", *REGRESSIONS) == 1
+
+
+def test_an_unnamed_suite_is_not_forgiven_by_another(project):
+    for name in "ab":
+        answering(Project(project.path / name), {"first": "bad"})
+    project.run("a", "--out", "a.json")
+    assert project.run("a", "--against", "a.json", *REGRESSIONS).code == 0
+    result = project.run("b", "--against", "a.json", *REGRESSIONS)
+    assert result.code == 2 and "another path" in result.stderr
+
+
+@needs_git
+def test_a_failing_test_that_git_does_not_track_does_not_forgive_itself(project):
+    def case(name):
+        return [{"id": name, "vars": {"q": name}, "assert": [{"type": "contains", "value": "good"}]}]
+
+    project.write("cases/good.json", case("good"))
+    project.suite(tests=["file://cases/**/*.json"], baseline={"branch": "main"})
+    project.commit()
+    project.write("notes.txt", "not an input")
+    assert project.run().json["git"]["dirty"] is False
+    project.write("cases/new ones/bad.json", case("bad"))
+    assert [project.run(*REGRESSIONS).code for _ in range(2)] == [1, 1]

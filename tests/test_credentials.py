@@ -279,3 +279,43 @@ def test_the_password_in_a_url_is_masked(project):
 def test_ordinary_words_in_an_inherited_variable_are_left_alone(project):
     project.suite(tests=asking(["ask customer-support"]))
     assert project.run(env={"PROJECT_KEY": "customer-support"}).cases[0]["output"] == "ask customer-support"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"headers": {"x-goog-api-key": "${env:GEMINI}"}},
+        {"headers": {"PRIVATE-TOKEN": "Token {{ env.GEMINI }}"}},
+        {"query": {"key": "${env:GEMINI}"}},
+        {"path": "chat/completions?alt=json&key=${env:GEMINI}"},
+        {"body": {"auth": [{"access_token": "${env:GEMINI}"}]}},
+    ],
+)
+def test_a_key_is_known_by_where_it_is_sent(project, serve, settings):
+    stub = serve(
+        lambda request: openai_error(403, f"bad key {CANARY}") if "bad" in request.last_text else openai_reply("hi")
+    )
+    project.env = {"GEMINI": CANARY}
+    project.suite(providers=[stub.provider(request={"auth": "none", **settings})], tests=asking(["fine", "bad"]))
+    cases, results = run_with_every_report(project)
+    assert [case["status"] for case in cases] == ["pass", "error"]
+    assert CANARY[:13] in str(stub.requests[0][:4])
+    assert leaks(project, *results) == {}
+
+
+def test_a_setting_that_only_sounds_like_a_key_is_stored(project, serve):
+    params = {"prompt_cache_key": "support-evals-2027-01"}
+    project.suite(providers=[serve().provider(params=params)], tests=asking(["a"]))
+    assert project.run().cases[0]["request"]["body"]["prompt_cache_key"] == params["prompt_cache_key"]
+
+
+@pytest.mark.parametrize("kind", ["openai", "http"])
+def test_a_server_named_by_a_credential_does_not_answer_for_another(project, serve, kind):
+    staging, live = (serve(lambda _, word=word: openai_reply(word)) for word in ("good", "broken"))
+    provider = staging.provider(base_url="${env:AUTH_PROXY_URL}")
+    if kind == "http":
+        provider = {"id": "app", "type": "http", "url": "{{ env.AUTH_PROXY_URL }}/ask"}
+    project.suite(providers=[provider], tests=asking(["a"], {"type": "contains", "value": "good"}))
+    assert [project.run(env={"AUTH_PROXY_URL": staging.url}).code for _ in range(2)] == [0, 0]
+    assert (project.run("--cache-only").code, len(staging.requests)) == (0, 1)
+    assert project.run(env={"AUTH_PROXY_URL": live.url}).code == 1

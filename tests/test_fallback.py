@@ -1,5 +1,6 @@
 """Fallback chains: when they are walked, and that they never make a case worse."""
 
+import re
 import sys
 
 import pytest
@@ -126,3 +127,10 @@ def test_a_reserve_that_nobody_names_warns_and_a_suite_of_reserves_is_an_error(p
     assert result.code == 0 and "idle" in result.stderr, result
     project.suite(providers=[reserve(stub)], tests=asking(["hi"]))
     assert project.cli("validate").code == 2
+
+
+def test_the_table_says_whose_passes_came_from_the_reserve(project, serve):
+    down = serve(lambda _: openai_error(401)).provider(id="new", fallback=["old"])
+    project.suite(providers=[down, serve().provider(id="old")], tests=asking(["a", "b"]))
+    table = project.cli("run").stdout
+    assert "by fallback" in table and re.search(r"new · p +2/2 +2 ", table) and re.search(r"old · p +2/2 +– ", table)

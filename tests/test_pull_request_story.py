@@ -1,37 +1,30 @@
 """A prompt change from green on main to a red pull request, and its replay in a second checkout."""
 
 import json
-import shutil
-import subprocess
 from xml.etree import ElementTree
 
 import pytest
 
-from harness import Project, clean_env
+from harness import Project
+from programs import needs_git
 from scripted import DOLLAR_A_CALL, asks
 from stubs import openai_reply
 
-pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+pytestmark = needs_git
 HOSTILE = "Ask us! <script>alert(1)</script>"
 KEY = {"OPENAI_API_KEY": "sk-story-0123456789abcdef"}
 
 
-def git(project, *words):
-    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *map(str, words)]
-    env = clean_env(HOME=project.path, GIT_CONFIG_NOSYSTEM=1)
-    return subprocess.run(command, cwd=project.path, env=env, check=True, capture_output=True, text=True).stdout.strip()
-
-
 def commit(project):
-    git(project, "add", ".")
-    git(project, "commit", "-m", "Change the suite")
-    return git(project, "rev-parse", "HEAD")
+    project.git("add", ".")
+    project.git("commit", "-m", "Change the suite")
+    return project.git("rev-parse", "HEAD")
 
 
 @pytest.fixture
 def repository(project):
-    git(project, "init")
-    git(project, "symbolic-ref", "HEAD", "refs/heads/main")
+    project.git("init")
+    project.git("symbolic-ref", "HEAD", "refs/heads/main")
     return project
 
 
@@ -54,9 +47,9 @@ def test_a_regression_is_caught_reported_and_replayed(repository, serve, tmp_pat
     first = commit(repository)
     green = repository.run(env=KEY)
     assert (green.code, green.json["git"]) == (0, {"branch": "main", "commit": first, "dirty": False})
-    assert git(repository, "status", "--porcelain") == ""
+    assert repository.git("status", "--porcelain") == ""
 
-    git(repository, "checkout", "-b", "shorter-prompt")
+    repository.git("checkout", "-b", "shorter-prompt")
     repository.write("prompt.txt", "Be brief. {{ q }}")
     files = [word for name in ("json", "xml", "md", "csv", "html") for word in ("--report", reports / f"run.{name}")]
     red = repository.cli("run", "--gate", "regressions", *files, env=KEY)
@@ -74,12 +67,12 @@ def test_a_regression_is_caught_reported_and_replayed(repository, serve, tmp_pat
 
     assert repository.cli("cache", "export", "answers.jsonl").code == 0
     commit(repository)
-    git(repository, "clone", ".", tmp_path / "offline")
+    repository.git("clone", ".", tmp_path / "offline")
     offline = Project(tmp_path / "offline")
     assert offline.cli("cache", "import", "answers.jsonl").code == 0
-    git(offline, "checkout", "main")
+    offline.git("checkout", "main")
     assert offline.run("--cache-only").code == 0
-    git(offline, "checkout", "shorter-prompt")
+    offline.git("checkout", "shorter-prompt")
     replayed = offline.run("--cache-only", "--gate", "regressions")
     assert (replayed.code, replayed.statuses) == (1, {"returns": "fail", "hours": "pass"})
     assert replayed.json["comparison"]["changes"] == document["comparison"]["changes"]
@@ -92,7 +85,7 @@ def test_uncommitted_edits_on_main_do_not_forgive_themselves(repository):
     assert repository.run().code == 0
     repository.suite(tests=[asks("a", "bad")], baseline={"branch": "main"})
     assert repository.run().code == 1
-    git(repository, "checkout", "-b", "topic")
+    repository.git("checkout", "-b", "topic")
     commit(repository)
     assert repository.run("--gate", "regressions").code == 1
 

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from programs import needs_git
 from scripted import (
     APP,
     BROKEN,
@@ -134,3 +135,30 @@ def test_resume_needs_a_run_of_this_suite(project):
     run_id = project.run().json["run_id"]
     answering(project, {"a": "good"}, suite="two")
     assert [project.run(f"--resume={name}").code for name in ("latest", run_id, "")] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("role", ["provider", "checker"])
+def test_a_program_whose_imports_were_edited_is_run_again(project, role):
+    project.write(
+        "main.py", "from bot import logic\ndef answer(request): return logic.SAY[request['domarinn']['kind']]"
+    )
+    project.write("bot/logic.py", "SAY = {'provider': 'good', 'assert': True}")
+    program = {"type": "python", "function": "main.py:answer"}
+    if role == "provider":
+        project.suite(providers=[{"id": "app", **program}], tests=[asks("a")])
+    else:
+        project.suite(tests=[asks("a", checks=[program])])
+    assert project.run().code == 0
+    assert project.run("--resume", "latest").json["summary"]["resumed_cases"] == 1
+    project.write("bot/logic.py", "SAY = {'provider': 'wrong', 'assert': False}")
+    assert project.run("--resume", "latest").code == 1
+
+
+@needs_git
+def test_a_fresh_checkout_of_the_same_commit_is_no_edit(project):
+    answering(project, {"a": "good"})
+    project.write("helper.py", "")
+    project.commit()
+    project.run()
+    (project.path / "helper.py").touch()
+    assert project.run("--resume", "latest").json["summary"]["resumed_cases"] == 1

@@ -117,3 +117,12 @@ def test_a_resumed_shard_is_still_that_shard(parts):
     parts.env["DOMARINN_PROVIDER"] = "app"
     shard(parts, 2)
     assert parts.run("--resume", "latest").json["filters"]["shard"] == [2, 3]
+
+
+def test_a_shard_that_another_checker_graded_is_foreign(project):
+    project.suite(tests=[asks(name, checks=[{"type": "python", "function": "check.py:check"}]) for name in "abc"])
+    for index in (1, 2, 3):
+        project.write("check.py", f"def check(request): return {index < 3} or 'c' in request['output']")
+        assert shard(project, index).code == 0
+    result = project.cli("merge", *FILES)
+    assert result.code == 2 and "programs" in result.stderr

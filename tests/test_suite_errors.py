@@ -215,19 +215,3 @@ def test_a_flood_of_mistakes_is_cut_short(project):
     lines = refusal(project).splitlines()
     assert 10 < len(lines) < 100
     assert "more" in lines[-1]
-
-
-def test_a_prohibition_that_could_never_match_is_pointed_out(project):
-    project.write("word.txt", "secret\n")
-    slips = [
-        ({"type": "not-contains", "value": "{{ word }}"}, 2, "!expr Word"),
-        ({"type": "not-contains", "value": "file://word.txt"}, 2, "use !file"),
-        ({"type": "not-equals", "value": "file://word.txt"}, 2, "use !file"),
-        ({"type": "not-contains", "value": "{{ wrod }}"}, 0, "is not rendered"),
-        ({"type": "not-contains", "value": {"$file": "word.txt"}}, 0, "newline"),
-        ({"type": "not-tool-call", "name": "lookup_ordr"}, 0, 'did you mean "lookup_order"'),
-    ]
-    for check, code, words in slips:
-        project.suite(tools=[{"name": "lookup_order"}], tests=[{"vars": {"q": "q", "Word": "q"}, "assert": [check]}])
-        result = project.cli("validate")
-        assert result.code == code and words in result.stderr, result

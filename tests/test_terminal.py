@@ -97,3 +97,16 @@ def test_a_console_that_is_not_utf8(project):
     result = project.cli("run")
     assert result.code == 1 and "FAIL" in result.stdout
     assert project.cli("view", "--format", "json").cases[0]["output"] == "日本語 😀"
+
+
+def test_the_figures_give_way_on_a_narrow_terminal(project, serve):
+    provider = serve().provider(id="a-long-name", pricing={"input_per_mtok": 1, "output_per_mtok": 1})
+    project.suite(providers=[provider], tests=[asks("good")])
+
+    def header(text):
+        return next(line for line in text.splitlines() if line.startswith("provider"))
+
+    narrow = header(on_terminal(project, "run", "--repeat", 2, "--no-progress", env={"NO_COLOR": "1"}))
+    assert len(narrow) <= 80 and "pass^2" in narrow and "cost" in narrow
+    assert "p95" in header(project.cli("view").stdout)
+    assert "p95" in header(on_terminal(project, "view", "-v", env={"NO_COLOR": "1"}))
