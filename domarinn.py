@@ -10,36 +10,66 @@ ends with an exit code that CI can trust. Data flows one way:
 
     Suite -> Test -> Cell -> Request -> (cache | transport) -> Reply -> case -> run store -> report
 
+For whoever has to approve it, only these sections reach beyond the files:
+
+- Connections out: "HTTP", to the addresses that the suite, the flags or the environment name
+- Connections in: "Server", when that command is given
+- Programs: "Programs" starts those that the suite names, and "Provenance" runs `git status`
+
+No text is run as Python here. Jinja renders a suite's text only in its sandbox, and `pickle` reads back only a nameless
+file that this process wrote. Credentials are masked in all that is stored or printed.
+
 Each section has one job, and uses only what stands above it.
 
+Groundwork
     Errors and limits         what can go wrong, and how much input is too much
     JSON                      strict parsing, the encodings, equality and digests
     Credentials               which variables hold them, and masking their values
     Messages                  other people's text made safe to print, and the wording of amounts
+
+Reading what users write
     YAML                      the 1.2 core schema, with the line of every key
-    Files                     the one place that reads a user's file, and the suite's folder as a sandbox
+    Reading files             the one place that decodes a user's file
+    The suite's folder        what a suite may read, and fingerprints of what it runs
+    Writing files             whole or not at all, and out of git's way
     Tables                    rows from CSV, TSV, JSON Lines, JSON and YAML files
     Template functions        the filters and functions that templates may call
-    Templates                 sandboxed Jinja: only a Template is ever rendered, so text is never rendered twice
+    Templates                 sandboxed Jinja; only a Template is ever rendered, so text is never rendered twice
     JSON Schema               a validator for drafts 2020-12 and 7
+
+The suite
     Shapes                    one declaration of a key gives its reader, its error messages and its editor schema
-    Values                    !raw, !file, !expr, file:// and ${env:NAME}
+    Values                    what !raw, !file, !expr and file:// stand for
+    The environment           ${env:NAME}, and which of a provider's settings are secret
     Suite model               every key of domarinn.yaml, but for each provider's and assertion's own
-    Loading                   from a path to a checked suite: extends, imports and the rules across keys
+    Loading                   from a path to a checked suite, through extends, imports and the rules across keys
+
+Transport
     HTTP                      kept-alive connections under urllib's proxy rules, with a deadline for the whole call
     Programs                  child processes that speak JSON, for one call or for many
-    Tests                     every source gives the same kind of test
+
+From tests to cells
+    Tests                     one test with its defaults in place, and any number of them in flat memory
+    Test sources              inline, files, rows and generators all give the same kind of test
     The grid                  providers × prompts × tests × repeats, and what each cell sends
+
+The call path
     Scheduler                 cases are coroutines on one thread, and only the waiting happens on others
     Cache                     answers by key, in one SQLite file
     Shared tiers              clients of the results server and of S3
     Prices                    what a call costs, worked out from its usage each time
     Requests                  what providers, judges, embeddings and checkers hand to the call path, and get back
     Live calls                concurrency, rate limits, retries, batches and spending
-    Cached calls              the one path of every call: its key, the cache, and one flight for equal requests
-    Providers                 what they share, and those that run here: echo, exec and python
+    Cached calls              every call's key, the cache in front of it, and one flight for equal requests
+
+Asking
+    Providers                 what they share, and `echo`
+    Program providers         `exec` and `python`, whose requests and replies checkers share
     HTTP providers            how a server's errors are read, and the `http` provider
-    Models                    OpenAI-compatible chat and embeddings, and Anthropic messages
+    Models                    a vendor's address, credential and prices, and what chat APIs have in common
+    Vendors                   the wire formats of OpenAI chat, Anthropic messages and embeddings
+
+Grading
     Text measures             edit distance, word overlap, cosine and numbers in prose
     Assertions                what every check is given, and what it gives back
     Literal assertions        substrings and regexes, and the ways to write one that could never match
@@ -47,7 +77,10 @@ Each section has one job, and uses only what stands above it.
     Graded assertions         the checks that call a program, a judge or an embeddings model
     Verdicts                  weight, negation, transform and the empty-answer rule, around every assertion
     Cases                     one cell from its templates to its result, with fallback
-    Statistics                totals and intervals; the test is the unit, since its repeats are not independent
+
+Runs, stored and compared
+    Statistics                intervals and paired tests; the test is the unit, since its repeats are not independent
+    Tallies                   a run's figures, gathered one case at a time
     Case results              a case in words, as reports and the API give it
     The run document          its schema and its header
     Runs                      a run as something to read
@@ -56,36 +89,49 @@ Each section has one job, and uses only what stands above it.
     Baselines                 finding the run to compare with
     Comparison                what changed between two runs, case by case
     The gate                  the exit code of a run
+
+Running
     Run options               the flags of a run, and what it resumes
     Preflight                 what a run will need, checked before any call
-    Runner                    a whole run, from its plan to its upload
+    Progress                  how far a run has come
+    Uploads                   sending a run to the results server
+    Runner                    a whole run, from its plan to its verdict
     Dry runs and validation   what a run would do, without calling anything
     Shards                    joining the parts of a run
     Replay                    which cache entries a run used, and what it could not replay
-    Audit                     mutation testing: which tests accept an answer that is plainly wrong
+    Audit                     which tests accept an answer that is plainly wrong
+
+Reports
     Report content            the sentences and tables that every format shares
     Terminal reports          the table, one case in full, and a diff
     File reports              JSON, JUnit, Markdown and CSV, in which other people's text stays text
-    Pages                     one set of templates for the HTML report and the server
+    Page templates            one style, one script and one set of templates, for the HTML report and the server
+    Pages                     what those templates are filled with
     Report formats            each format's name, file extension and writer
+
+The results server
     Server storage            runs, baselines and cache entries in one SQLite file
     Server requests           a request, a response, and who may do what
     Server API                JSON under /api/v1
     Server pages              suites, trends, runs, comparisons and a case's history
     Server                    the WSGI application, and a listener for it
+
+Importing from promptfoo
     promptfoo's languages     Nunjucks, JavaScript expressions and regexes; what would change meaning is Invalid
     promptfoo's files         references, prompts and tables of tests, with a note for what is left behind
     promptfoo's providers     models and HTTP endpoints that are sent what promptfoo sent them
     promptfoo's assertions    each as ours, or as a note and a check that fails
     Importer                  promptfoo configs as suites
+
+Interfaces
     Python API                what `import domarinn` is for; the command line is a layer over it
     Command line              how a command is declared, the flags that several share, and dispatch
     Command output            standard output and report files
-    Commands that run         run and merge
-    Commands on suites        init, validate, list, audit, import and schema
-    Commands on stored runs   runs, view, diff and ci-summary
-    Commands on the cache     look at it, trim it, export it and import it
-    Commands for a team       server, share and baseline
+    Run commands              run and merge
+    Suite commands            init, validate, list, audit, import and schema
+    Result commands           runs, view, diff and ci-summary
+    Cache commands            look at it, trim it, export it and import it
+    Team commands             server, share and baseline
     Entry points              the command line as a function, and as a whole process
 """
 
@@ -123,6 +169,9 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeVar
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
 
+if __name__ == "__main__":
+    gc.disable()  # until `exit_with_main`: starting up makes many objects and no garbage
+
 try:
     import jinja2
     import jinja2.parser
@@ -145,7 +194,7 @@ if TYPE_CHECKING:
     from decimal import Decimal
 
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["CaseResult", "Error", "Run", "SuiteCase", "UsageError", "cases", "create_app", "load_run", "main", "run"]
 
 T = TypeVar("T")
@@ -965,7 +1014,7 @@ def parse_yaml(text: str, file: str) -> Any:
 
 
 # ======================================================================================================================
-# Files: the one place that reads a user's file, and the suite's folder as a sandbox
+# Reading files: the one place that decodes a user's file
 # ======================================================================================================================
 
 NOT_UTF8 = 'is not UTF-8 text (save it as UTF-8; in Excel, as "CSV UTF-8")'
@@ -1058,15 +1107,19 @@ def read_json(path: Path) -> Any:
 STRUCTURED_FILES = {".json": read_json, ".yaml": read_yaml, ".yml": read_yaml}
 
 
+# ======================================================================================================================
+# The suite's folder: what a suite may read, and fingerprints of what it runs
+# ======================================================================================================================
+
+MACHINE_FILES = r"__pycache__|(^|/)\.(env[^/]*|DS_Store|coverage|.*\.sw.)$"  # they differ between equal checkouts
+
+
 def file_digest(path: Path) -> str:
     hashed = hashlib.sha256()
     with path.open("rb") as file:
         for block in iter(partial(file.read, MB), b""):
             hashed.update(block)
     return hashed.hexdigest()
-
-
-MACHINE_FILES = r"__pycache__|(^|/)\.(env[^/]*|DS_Store|coverage|.*\.sw.)$"  # they differ between equal checkouts
 
 
 class Folder:
@@ -1159,6 +1212,11 @@ class Folder:
         return timestamp(max(moments))
 
 
+# ======================================================================================================================
+# Writing files: whole or not at all, and out of git's way
+# ======================================================================================================================
+
+
 def runs_folder() -> Path:
     return Path(os.environ.get("DOMARINN_RUNS_DIR") or ".domarinn/runs").absolute()
 
@@ -1191,6 +1249,14 @@ def replacing(path: Path) -> Iterator[IO[str]]:
         if not in_place:
             with contextlib.suppress(OSError):
                 draft.unlink()
+
+
+def append_to(path: str, text: str) -> None:
+    try:
+        with open(path, "a", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
 
 
 # ======================================================================================================================
@@ -1551,7 +1617,7 @@ FILTERS: Json = {
 
 
 # ======================================================================================================================
-# Templates: sandboxed Jinja: only a Template is ever rendered, so text is never rendered twice
+# Templates: sandboxed Jinja; only a Template is ever rendered, so text is never rendered twice
 # ======================================================================================================================
 
 
@@ -1643,6 +1709,8 @@ class Inserted(str):
 
 
 class Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
+    """Jinja's sandbox keeps a template from Python's insides. This adds limits on what it can make."""
+
     intercepted_binops = frozenset({"*", "**", "+", "%"})
     concat = staticmethod(joined)
 
@@ -2501,7 +2569,7 @@ def leaf_as_data(leaf: Any) -> Any:
 
 
 # ======================================================================================================================
-# Values: !raw, !file, !expr, file:// and ${env:NAME}
+# Values: what !raw, !file, !expr and file:// stand for
 # ======================================================================================================================
 
 FILE_PREFIX = "file://"
@@ -2655,6 +2723,37 @@ def read_salt(value: Any, source: Source, *, templated: bool = False) -> str | T
     return sha256(salt) if isinstance(salt, Filled) else salt  # ${env:CACHE_KEY} must not be masked as a credential
 
 
+ANY_TEXT: Json = {"type": ["string", "number", "boolean", "object"]}
+VALUE = shape({})(read_value)
+VAR = shape({})(lambda value, source: read_value(value, source, ("$raw", "$file")))
+LITERAL = shape({})(read_literal)
+LITERAL_MAP = mapping(read_literal)
+TEMPLATED_TEXT = shape(ANY_TEXT)(read_templated_text)
+PROMPT_TEXT = shape(ANY_TEXT)(partial(read_templated_text, is_prompt=True))
+SHARED_TEXT = refined(TEMPLATED_TEXT, checked_templates)
+EXPRESSION = shape(SCALAR)(lambda value, source: read_expression(dig(value, "$expr") or value, source))
+SCHEMA = shape({"type": ["object", "boolean", "string"]})(read_schema)
+SALT = shape(ANY_TEXT)(read_salt)
+TEST_SALT = shape(ANY_TEXT)(partial(read_salt, templated=True))
+NAMES = list_of(NAME)
+COMMAND = list_of(TEXT, filled=True)
+FRACTION = number(0, 1)
+MILLISECONDS = number(0, MAX_TIMEOUT_MS, whole=True)
+TIMEOUT = number(1, MAX_TIMEOUT_MS, whole=True)
+CONCURRENCY = number(1, MAX_CONCURRENCY, whole=True)
+
+
+@shape({"type": "string", "pattern": "^file://"})
+def FILE_REFERENCE(value: Any, _source: Source) -> str:
+    if not is_file_reference(value):
+        raise expected('"file://" and a path', value)
+    return str(value).removeprefix(FILE_PREFIX)
+
+
+# ======================================================================================================================
+# The environment: ${env:NAME}, and which of a provider's settings are secret
+# ======================================================================================================================
+
 ENV_REFERENCE = re.compile(r"(\$?)\$\{env:([^}:]*)(?::-([^}]*))?(\}?)")
 ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -2727,33 +2826,6 @@ def with_env(base: Shape) -> Shape:
         return base.read(fill_env(value, source), source)
 
     return Shape(read, base.schema)
-
-
-ANY_TEXT: Json = {"type": ["string", "number", "boolean", "object"]}
-VALUE = shape({})(read_value)
-VAR = shape({})(lambda value, source: read_value(value, source, ("$raw", "$file")))
-LITERAL = shape({})(read_literal)
-LITERAL_MAP = mapping(read_literal)
-TEMPLATED_TEXT = shape(ANY_TEXT)(read_templated_text)
-PROMPT_TEXT = shape(ANY_TEXT)(partial(read_templated_text, is_prompt=True))
-SHARED_TEXT = refined(TEMPLATED_TEXT, checked_templates)
-EXPRESSION = shape(SCALAR)(lambda value, source: read_expression(dig(value, "$expr") or value, source))
-SCHEMA = shape({"type": ["object", "boolean", "string"]})(read_schema)
-SALT = shape(ANY_TEXT)(read_salt)
-TEST_SALT = shape(ANY_TEXT)(partial(read_salt, templated=True))
-NAMES = list_of(NAME)
-COMMAND = list_of(TEXT, filled=True)
-FRACTION = number(0, 1)
-MILLISECONDS = number(0, MAX_TIMEOUT_MS, whole=True)
-TIMEOUT = number(1, MAX_TIMEOUT_MS, whole=True)
-CONCURRENCY = number(1, MAX_CONCURRENCY, whole=True)
-
-
-@shape({"type": "string", "pattern": "^file://"})
-def FILE_REFERENCE(value: Any, _source: Source) -> str:
-    if not is_file_reference(value):
-        raise expected('"file://" and a path', value)
-    return str(value).removeprefix(FILE_PREFIX)
 
 
 # ======================================================================================================================
@@ -3061,7 +3133,7 @@ def config_schema() -> Json:
 
 
 # ======================================================================================================================
-# Loading: from a path to a checked suite: extends, imports and the rules across keys
+# Loading: from a path to a checked suite, through extends, imports and the rules across keys
 # ======================================================================================================================
 
 SUITE_FILES = ("domarinn.yaml", "domarinn.yml")
@@ -3775,7 +3847,7 @@ class Transport:
 
 
 # ======================================================================================================================
-# Tests: every source gives the same kind of test
+# Tests: one test with its defaults in place, and any number of them in flat memory
 # ======================================================================================================================
 
 
@@ -3835,6 +3907,11 @@ class Spool:
     def __del__(self) -> None:
         if self.file:
             self.file.close()
+
+
+# ======================================================================================================================
+# Test sources: inline, files, rows and generators all give the same kind of test
+# ======================================================================================================================
 
 
 def json_cell(text: str) -> Any:
@@ -4420,6 +4497,8 @@ def entry_schema() -> Schema:
 
 
 class Entry(NamedTuple):
+    """A stored answer, in the order of the table's columns."""
+
     key: str
     kind: str
     model: str | None
@@ -4544,6 +4623,8 @@ class Cache:
         return []
 
     def get(self, key: str) -> Entry | None:
+        if not self.database.in_transaction:  # reads share one until the next flush: its locks cost more than a read
+            self.query("BEGIN")
         rows = self.query("SELECT * FROM entries WHERE key = ?", key)
         return Entry._make(rows[0]) if rows else self.pending.get(key)
 
@@ -4554,6 +4635,7 @@ class Cache:
             self.flush()
 
     def flush(self) -> None:
+        self.database.rollback()
         if self.pending and self.writable:
             rows = ", ".join([ENTRY_VALUES] * len(self.pending))
             self.query(ADD_ENTRIES + rows, *itertools.chain.from_iterable(self.pending.values()))
@@ -4561,6 +4643,7 @@ class Cache:
         self.pending.clear()
 
     def drop(self, key: str) -> None:
+        self.flush()
         if self.writable:
             self.query("DELETE FROM entries WHERE key = ?", key)
 
@@ -4582,7 +4665,7 @@ class Cache:
         The file wins over what is here, so that a replay gives what was recorded and reviewed.
         """
         count = changed = 0
-        self.query("BEGIN IMMEDIATE")  # closing the database without a commit rolls it back
+        self.query("BEGIN IMMEDIATE")  # closing the cache without a commit rolls it back
         for _, entry in checked_rows(shown_path(path), numbered_lines(path), lambda _, line: Entry.parse(line)):
             count += 1
             if self.get(entry.key) != entry:
@@ -4630,6 +4713,8 @@ def server_address(given: str | None) -> str | None:
 
 
 class ResultsServer:
+    """A client of `domarinn server`."""
+
     def __init__(self, url: str | None, http: Http) -> None:
         url = server_address(url)
         if not url:
@@ -4696,6 +4781,8 @@ def sign_v4(request: HttpRequest, login: AwsLogin, region: str, moment: str) -> 
 
 
 class Bucket:
+    """An S3 bucket that holds each entry as an object."""
+
     def __init__(self, spec: S3Spec, http: Http) -> None:
         self.http, self.name = http, f"s3://{spec.bucket}"
         self.region = spec.region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
@@ -5070,7 +5157,7 @@ class Dispatcher:
 
 
 # ======================================================================================================================
-# Cached calls: the one path of every call: its key, the cache, and one flight for equal requests
+# Cached calls: every call's key, the cache in front of it, and one flight for equal requests
 # ======================================================================================================================
 
 REPRODUCIBLE_EMPTIES = frozenset({"truncated", "tool_use_only", "output_expr_empty"})
@@ -5229,7 +5316,7 @@ def open_caller(suite: Suite, policy: Policy) -> Iterator[Caller]:
 
 
 # ======================================================================================================================
-# Providers: what they share, and those that run here: echo, exec and python
+# Providers: what they share, and `echo`
 # ======================================================================================================================
 
 
@@ -5299,6 +5386,15 @@ def empty_reason(output: Any, stop: str | None, tool_calls: Sequence[Json], thou
     return "truncated" if stop in TRUNCATED_STOPS else "thinking_only" if thought else "blank"
 
 
+def tool_call(call_id: Any, name: Any, arguments: Any) -> Json:
+    """Arguments that are not valid JSON are kept as the text that they are."""
+    if is_blank(arguments):
+        arguments = {}
+    elif isinstance(arguments, str) and (decoded := json_or_none(arguments)) is not None:
+        arguments = decoded
+    return without_none({"id": call_id and str(call_id), "name": str(name or ""), "arguments": arguments})
+
+
 def text_reply(text: str) -> Reply:
     return Reply(text, empty_reason="blank" if is_blank(text) else None)
 
@@ -5358,6 +5454,11 @@ class Echo(Provider):
     def request_for(self, ask: Ask) -> Reply:
         text = turn_text(as_turns(ask.needed_prompt(self))[-1])
         return text_reply(text)
+
+
+# ======================================================================================================================
+# Program providers: `exec` and `python`, whose requests and replies checkers share
+# ======================================================================================================================
 
 
 class Program(Record):
@@ -5490,15 +5591,6 @@ def raise_program_error(name: str, reply: Json) -> None:
             retriable=bool(dig(error, "retriable")),
             retry_after=(dig(error, "retry_after_ms") or 0) / 1000,
         )
-
-
-def tool_call(call_id: Any, name: Any, arguments: Any) -> Json:
-    """Arguments that are not valid JSON are kept as the text that they are."""
-    if is_blank(arguments):
-        arguments = {}
-    elif isinstance(arguments, str) and (decoded := json_or_none(arguments)) is not None:
-        arguments = decoded
-    return without_none({"id": call_id and str(call_id), "name": str(name or ""), "arguments": arguments})
 
 
 class ProgramProvider(Program, Provider):
@@ -5642,6 +5734,8 @@ def URL_TEMPLATE(value: Any, source: Source) -> Any:
 
 @registered(PROVIDERS, "http")
 class Service(Provider):
+    """Any HTTP endpoint, with its request written as templates."""
+
     url: Any = key(URL_TEMPLATE, "a template; values in its path and query are percent-encoded", REQUIRED)
     method: str = key(METHODS, "the HTTP method", "POST")
     headers: Json = key(HEADERS, "templates over the vars and env", {})
@@ -5730,7 +5824,7 @@ class Service(Provider):
 
 
 # ======================================================================================================================
-# Models: OpenAI-compatible chat and embeddings, and Anthropic messages
+# Models: a vendor's address, credential and prices, and what chat APIs have in common
 # ======================================================================================================================
 
 
@@ -5949,6 +6043,8 @@ VERDICT_SCHEMA = {
 
 
 class ChatModel(Model):
+    """A model that can answer a case, or judge one."""
+
     def chat_fields(self, turns: list[Json], tools: list[Json]) -> Json:
         raise NotImplementedError
 
@@ -5996,6 +6092,11 @@ def joined_parts(content: Any, *kinds: str) -> str:
     if not isinstance(content, list):
         return content if isinstance(content, str) else ""
     return "".join(joined_parts(part.get(part["type"]), "text") for part in content if dig(part, "type") in kinds)
+
+
+# ======================================================================================================================
+# Vendors: the wire formats of OpenAI chat, Anthropic messages and embeddings
+# ======================================================================================================================
 
 
 @registered(PROVIDERS, "openai")
@@ -6841,6 +6942,8 @@ class Graded(Assertion):
 
 
 class Checker(Program, Graded):
+    """The user's own code gives the verdict."""
+
     reads_vars = True
 
     config: Any = key(LITERAL, "handed to the checker as it is", {})
@@ -6961,6 +7064,8 @@ def halting_when_refused(request: Request) -> Request:
 
 @assertion("llm-rubric")
 class Rubric(Graded, TextReference):
+    """A judge's verdict counts only if it is whole and well typed. Anything else is an error, never a pass."""
+
     threshold: float | None = key(FRACTION, "pass on this score, whatever the judge's yes or no")
     grader: Grader | None = key(record(Grader), "replaces the suite's grader")
     params: Json = key(LITERAL_MAP, "laid over the judge's params", {})
@@ -7451,7 +7556,7 @@ class Evaluator:
 
 
 # ======================================================================================================================
-# Statistics: totals and intervals; the test is the unit, since its repeats are not independent
+# Statistics: intervals and paired tests; the test is the unit, since its repeats are not independent
 # ======================================================================================================================
 
 Z95 = 1.959963984540054
@@ -7534,6 +7639,11 @@ class Trials:
 def rate_fields(passed: int, rated: int, tests: int) -> Json:
     rate, interval = (passed / rated, wilson(passed / rated, tests)) if rated else (None, None)
     return {"passed": passed, "rated": rated, "tests": tests, "pass_rate": rate, "interval": interval}
+
+
+# ======================================================================================================================
+# Tallies: a run's figures, gathered one case at a time
+# ======================================================================================================================
 
 
 def total_cost(calls: Iterable[Json], so_far: float | None = None) -> float | None:
@@ -8165,6 +8275,8 @@ def new_header(**fields: Any) -> Json:
 
 
 class RunWriter:
+    """Stores a run as it goes, marked unfinished until the very end."""
+
     def __init__(self, header: Json, snapshot: Any) -> None:
         self.header, self.folder, self.tally = header, runs_folder() / header["run_id"], Tally()
         make_state_folder(self.folder.parent, RUNS_ADVICE)
@@ -8462,6 +8574,8 @@ def change_side(case: Json | None) -> Json | None:
 
 
 class Comparer:
+    """Gathers a comparison, one pair of cases at a time."""
+
     def __init__(self) -> None:
         self.counts = dict.fromkeys(CHANGE_COUNTS, 0)
         self.changes: list[Json] = []
@@ -8792,7 +8906,7 @@ class Needs:
 
 
 # ======================================================================================================================
-# Runner: a whole run, from its plan to its upload
+# Progress: how far a run has come
 # ======================================================================================================================
 
 
@@ -8833,6 +8947,35 @@ class Progress:
     @staticmethod
     def _put(line: str) -> None:
         print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+# ======================================================================================================================
+# Uploads: sending a run to the results server
+# ======================================================================================================================
+
+
+def upload(run: Run, server: ResultsServer) -> None:
+    body = run.document_bytes()
+    if len(body) > MAX_UPLOAD_BYTES:
+        raise Error(f"it is larger than the limit of {MAX_UPLOAD_BYTES // MB} MB (--no-raw makes runs smaller)")
+    if server.call("POST", "runs", "run_id", body=body)["run_id"] != run.run_id:
+        raise Error(f"{server.name} did not confirm it")
+
+
+def share(run: Run, server_url: str | None, reference: str | None = None) -> str:
+    """Upload a run, and give its address."""
+    with results_server(server_url) as server:
+        try:
+            upload(run, server)
+        except Error as error:
+            again = f"domarinn share {reference or run.run_id} --server-url {server.name}"
+            raise Error(f"the upload failed: {error}; the run is kept, so send it again with `{again}`") from None
+    return f"{server.name}/runs/{run.run_id}"
+
+
+# ======================================================================================================================
+# Runner: a whole run, from its plan to its verdict
+# ======================================================================================================================
 
 
 class Plan:
@@ -8907,25 +9050,6 @@ def run_cases(plan: Plan, evaluator: Evaluator, writer: RunWriter) -> str | None
     return "max_cost" if caller.live.capped else None
 
 
-def upload(run: Run, server: ResultsServer) -> None:
-    body = run.document_bytes()
-    if len(body) > MAX_UPLOAD_BYTES:
-        raise Error(f"it is larger than the limit of {MAX_UPLOAD_BYTES // MB} MB (--no-raw makes runs smaller)")
-    if server.call("POST", "runs", "run_id", body=body)["run_id"] != run.run_id:
-        raise Error(f"{server.name} did not confirm it")
-
-
-def share(run: Run, server_url: str | None, reference: str | None = None) -> str:
-    """Upload a run, and give its address."""
-    with results_server(server_url) as server:
-        try:
-            upload(run, server)
-        except Error as error:
-            again = f"domarinn share {reference or run.run_id} --server-url {server.name}"
-            raise Error(f"the upload failed: {error}; the run is kept, so send it again with `{again}`") from None
-    return f"{server.name}/runs/{run.run_id}"
-
-
 def share_after_run(run: Run, options: Options) -> None:
     try:
         say(f"shared: {share(run, options.server_url)}")
@@ -8958,6 +9082,8 @@ CHARS_PER_TOKEN, GUESSED_OUTPUT_TOKENS = 4, 300
 
 
 class Estimate:
+    """Counts the calls that a dry run could not answer from the cache."""
+
     def __init__(self) -> None:
         self.cases = self.replayed = 0
         self.calls, self.unpriced = Counter[str](), set[str]()
@@ -9114,7 +9240,7 @@ def keys_for_replay(run: Run, cache: Cache) -> tuple[list[str], list[str]]:
 
 
 # ======================================================================================================================
-# Audit: mutation testing: which tests accept an answer that is plainly wrong
+# Audit: which tests accept an answer that is plainly wrong
 # ======================================================================================================================
 
 DECOYS = {
@@ -9751,7 +9877,7 @@ def step_outputs(run: Run) -> str:
 
 
 # ======================================================================================================================
-# Pages: one set of templates for the HTML report and the server
+# Page templates: one style, one script and one set of templates, for the HTML report and the server
 # ======================================================================================================================
 
 PAGE_STYLE = """
@@ -10317,6 +10443,11 @@ PAGE_TEMPLATES = {
 </section>
 {% endblock %}""",
 }
+
+
+# ======================================================================================================================
+# Pages: what those templates are filled with
+# ======================================================================================================================
 
 
 def case_figures(case: Json) -> str:
@@ -11033,6 +11164,8 @@ def history_view(archive: Archive, visit: Visit) -> Response:
 
 
 class App:
+    """Checks who is asking, then hands the request to its route."""
+
     def __init__(self, data_dir: str | os.PathLike[str] | None) -> None:
         self.archive = Archive(Path(data_dir).absolute()) if data_dir else LocalHistory()
         self.access = Access()
@@ -12571,7 +12704,7 @@ class Outputs:
 
 
 # ======================================================================================================================
-# Commands that run: run and merge
+# Run commands: run and merge
 # ======================================================================================================================
 
 
@@ -12646,7 +12779,7 @@ def merge_command(args: Arguments) -> int:
 
 
 # ======================================================================================================================
-# Commands on suites: init, validate, list, audit, import and schema
+# Suite commands: init, validate, list, audit, import and schema
 # ======================================================================================================================
 
 STARTER_SUITE = """\
@@ -12822,7 +12955,7 @@ def schema_command(args: Arguments) -> None:
 
 
 # ======================================================================================================================
-# Commands on stored runs: runs, view, diff and ci-summary
+# Result commands: runs, view, diff and ci-summary
 # ======================================================================================================================
 
 
@@ -12915,14 +13048,6 @@ def diff_command(args: Arguments) -> int:
     return head.exit_code
 
 
-def append_to(path: str, text: str) -> None:
-    try:
-        with open(path, "a", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(text)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
-
-
 @command("ci-summary", "write a Markdown summary, and step outputs to $GITHUB_OUTPUT", RUN, AGAINST, OUT)
 def ci_summary_command(args: Arguments) -> None:
     found = run_to_show(args)
@@ -12936,7 +13061,7 @@ def ci_summary_command(args: Arguments) -> None:
 
 
 # ======================================================================================================================
-# Commands on the cache: look at it, trim it, export it and import it
+# Cache commands: look at it, trim it, export it and import it
 # ======================================================================================================================
 
 CACHE_COMMANDS: dict[str, Action] = {}
@@ -13066,7 +13191,7 @@ def cache_import_command(args: Arguments, cache: Cache) -> None:
 
 
 # ======================================================================================================================
-# Commands for a team: server, share and baseline
+# Team commands: server, share and baseline
 # ======================================================================================================================
 
 
@@ -13156,6 +13281,7 @@ def exit_with_main() -> NoReturn:
     """The command line as a whole process."""
     gc.freeze()  # what was imported lives to the end, and a run makes few cycles, so the collector can rest
     gc.set_threshold(100_000)
+    gc.enable()
     for stop in {signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}:
         if signal.getsignal(stop) == signal.SIG_DFL:  # a cancelled job ends its children and keeps what finished
             signal.signal(stop, signal.default_int_handler)

@@ -92,6 +92,17 @@ def test_each_section_uses_only_what_stands_above_it():
     assert forward == []
 
 
+def test_only_the_sections_that_the_docstring_names_reach_outside():
+    def sections(pattern):
+        lines = (SOURCE.count("\n", 0, found.start()) + 1 for found in re.finditer(pattern, SOURCE))
+        return {BANNERS[section_of(line) - 1][1] for line in lines if section_of(line)}
+
+    assert sections(r"import (socket|ssl|http\.|urllib\.request)|wsgiref") == {"HTTP", "Server"}
+    assert sections(r"import subprocess|os\.(system|popen|spawn|exec)") == {"Programs", "Provenance"}
+    assert sections(r"pickle\.load|import marshal") == {"Tests"}
+    assert sections(r"(?<![\w.])(eval|exec|compile)\(") == set()
+
+
 def test_no_top_level_name_is_bound_in_two_sections():
     first = {}
     assert [
