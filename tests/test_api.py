@@ -6,13 +6,14 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import SkipTest
 from xml.etree import ElementTree
 
 import pytest
 
 import domarinn
 from harness import Project, clean_env
-from scripted import APP, BROKEN, REFUSAL, answering, asks, calls, script
+from scripted import APP, BROKEN, REFUSAL, answering, asks, calls, run_folders, script
 
 SKIPPING = {"skip_on_empty_reason": ["refusal"]}
 
@@ -138,6 +139,23 @@ def test_a_suite_as_pytest_tests(project):
     }
     assert done.returncode == 1 and 'contains "good": not found in "bad"' in done.stdout
     assert sorted(calls(project)) == sorted(marks)
+
+
+def test_each_case_is_checked_alone_from_one_run(project):
+    tests = [asks("good", tags=["smoke"]), asks("bad"), asks("known", expect_fail=True)]
+    project.suite(tests=tests)
+    good, _, bad, _, known, _ = cases = domarinn.cases(repeat=2)
+    assert len(set(map(str, cases))) == 6
+    assert (good.test_id, list(good.tags)) == ("good", ["smoke"])
+    assert [case.check().repeat for case in cases[:2]] == [0, 1]
+    with pytest.raises(AssertionError, match='contains "good"'):
+        bad.check()
+    with pytest.raises(SkipTest):
+        known.check()
+    assert len(run_folders(project)) == 1
+    for name, value in {"gate": "regressions", "min_pass_rate": 0.5}.items():
+        with pytest.raises(domarinn.UsageError, match=f"{name} judges a whole run"):
+            domarinn.cases(**{name: value})
 
 
 def test_collecting_calls_nothing_and_a_missing_key_fails_each_case(project, serve):

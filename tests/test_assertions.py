@@ -130,6 +130,8 @@ PLAIN = [
     ("hi", {"type": "latency", "max": 0}, False),
     (METERED, value("stop-reason", "stop"), True),
     (METERED, value("stop-reason", "length"), False),
+    ("a" * 1500, value("levenshtein", "a" * 1503, max=3), True),
+    ("a" * 1500, value("levenshtein", "a" * 1504, max=3), False),
     ("First 3, then 4.", value("numeric", 4), True),
     ("First 3, then 4.", value("numeric", 3), False),
     ("It costs $1,234.50.", value("numeric", 1234.5), True),

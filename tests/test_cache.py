@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import shutil
+import threading
 
 import pytest
 
@@ -100,6 +101,24 @@ def test_equal_requests_in_flight_make_one_call(project, serve):
     project.suite(providers=[stub.provider(pricing=DOLLAR_A_CALL)], tests=[asks(str(n), "good") for n in range(20)])
     summary = project.run("-j", 20).json["summary"]
     assert (len(stub.requests), summary["passed"], summary["cost_usd"] - summary["cache_savings_usd"]) == (1, 20, 1)
+
+
+def test_a_shared_call_that_fails_is_made_again_for_another_provider_only(project, serve):
+    all_started, replies = threading.Event(), [Reply({"error": {"message": "no"}}, 400)]
+
+    def respond(request):
+        if request.json["model"] == "last":  # its cases start after the others, which by then wait for one call
+            all_started.set()
+            return openai_reply("good")
+        all_started.wait(30)
+        return replies.pop() if replies else openai_reply("good")
+
+    stub = serve(respond)
+    providers = [stub.provider(id="first"), stub.provider(id="second"), stub.provider(id="last", model="last")]
+    project.suite(providers=providers, tests=[asks(name, "same") for name in "ab"])
+    cases = project.run().cases[:4]
+    assert [case["status"] for case in cases] == ["error", "error", "pass", "pass"]
+    assert sorted(request.json["model"] for request in stub.requests) == ["last", "m", "m"]
 
 
 def test_a_latency_budget_is_always_a_live_call(project):

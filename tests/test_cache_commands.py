@@ -81,6 +81,24 @@ def test_a_bad_entry_stops_the_whole_import(warm, change, said):
     assert count(warm, "--cache-dir", "other") == 0
 
 
+def test_a_line_that_is_cut_short_or_is_no_entry_stops_the_whole_import(warm):
+    first, second, _ = entries(warm)
+    no_reply = {name: value for name, value in second.items() if name != "reply"}
+    for line in (json.dumps(second)[:-20], json.dumps(no_reply)):
+        warm.write("bad.jsonl", f"{json.dumps(first)}\n{line}\n")
+        result = warm.cli("cache", "import", "bad.jsonl", "--cache-dir", "other")
+        assert result.code == 2 and "bad.jsonl:2" in result.stderr and "not a cache entry" in result.stderr, result
+    assert count(warm, "--cache-dir", "other") == 0
+
+
+def test_a_corrupt_cache_is_left_as_it_is_and_does_not_replace_a_recording(warm):
+    damaged = b"not a database " * 1000
+    cache = warm.write(".domarinn/cache/cache.sqlite", damaged)
+    result = warm.cli("cache", "export", "all.jsonl")
+    assert result.code == 3 and "damaged" in result.stderr, result
+    assert (cache.read_bytes(), len(entries(warm))) == (damaged, 3)
+
+
 def test_an_empty_cache_does_not_replace_a_recording(warm):
     assert warm.cli("cache", "export", "all.jsonl", "--cache-dir", "absent").code == 2
     assert len(entries(warm)) == 3

@@ -140,11 +140,23 @@ def test_what_would_change_meaning_is_noted_and_fails(tmp_path):
         "reads the environment": {"vars": {"a": "{{ env.HOME }}", "b": "in {{a}}"}},
         "not in this suite": {"providers": ["absent"]},
         "expected a map": {"vars": 3},
+        "back to itself": {"assert": [{"$ref": "#/loop"}]},
+        "syntax error": checking("not-contains", "{{ text + }}"),
+        "`namespace`": checking("not-equals", "{% for c in text %}{% set last = c %}{% endfor %}{{ last }}"),
+        "`history`": checking("not-equals", "{{ _conversation }}"),
+        "compared as it is": checking("not-equals", "no", normalizeUnicode=True),
+        "is JavaScript": checking("not-contains", "no", transform="output.split(' ')[0]"),
+        "must be of type": checking("llm-rubric", "ok", provider="echo"),
+        "no weight": {"assert": [{"type": "assert-set", "weight": 0, **checking("contains", "ok")}]},
+        "photo.png is not text": {"vars": {"text": "file://photo.png"}},
+        "more than 100,000 tests": {"vars": dict.fromkeys("abcdef", list("0123456"))},
         "make.py": "file://make.py:tests",
         "no file matches": "file://absent.csv",
         "outside the suite's folder": "file://../cases.csv",
     }
     config = {"providers": ["echo"], "prompts": ["Say {{text}}"], "defaultTest": {"vars": {"text": "ok"}}}
+    config["loop"] = {"$ref": "#/loop"}
+    (tmp_path / "photo.png").write_bytes(b"\x89PNG")
     _, notes = convert(tmp_path, json.dumps({**config, "tests": list(lost.values())}))
     assert len(notes) == len(lost)
     for words, note in zip(lost, notes):
@@ -199,6 +211,52 @@ def test_settings_that_stay_behind_are_named_and_keys_are_not_copied(tmp_path):
     assert domarinn(tmp_path, "validate").returncode == 0
 
 
+def test_a_provider_or_prompt_that_would_send_something_else_leaves_only_its_note(tmp_path, serve):
+    url = serve().url
+    providers = {
+        "changes every answer": {"id": "echo", "transform": "output.trim()"},
+        "cannot be templates": {"id": "openai:gpt-4o", "config": {"apiBaseUrl": url, "user": "{{ text }}"}},
+        "`transformRequest` builds": {"id": url, "config": {"transformRequest": "prompt.trim()"}},
+        "body is text": {"id": url, "config": {"method": "POST", "body": "q={{ prompt }}"}},
+    }
+    prompts = {"not read from prompts.csv": "file://prompts.csv", "no fixed list of turns": '{"ask": "{{ text }}"}'}
+    (tmp_path / "prompts.csv").write_text("prompt\nHello\n")
+    config = {"providers": [*providers.values(), "echo"], "prompts": [*prompts.values(), "Say {{ text }}"]}
+    _, notes = convert(tmp_path, json.dumps({**config, "tests": [{"vars": {"text": "ok"}}]}))
+    assert len(notes) == len(providers) + len(prompts)
+    for words, note in zip([*providers, *prompts], notes):
+        assert words in note and "was not converted" in note
+    assert [(case["cell"]["provider_id"], case["output"]) for case in run(tmp_path)] == [("echo", "Say ok")]
+
+
+def test_what_converts_but_may_behave_differently_is_noted(tmp_path, serve):
+    url = serve().url
+    tools = [{"type": "function", "function": {"name": "search"}}]
+    providers = [
+        "echo",
+        {"id": "openai:responses:gpt-4o", "config": {"apiBaseUrl": url, "tools": tools}},
+        {"id": "anthropic:messages:claude-haiku-4-5", "config": {"apiBaseUrl": url}},
+        {"id": url, "config": {"method": "POST", "body": {"q": "{{ prompt }}"}}},
+    ]
+    prompts = ["- role: user\n  content: '{{ text }}'", "system: Be brief.\n{% if rows %}{{ text }}{% endif %}"]
+    email = {"type": "is-json", "value": {"type": "string", "format": "email"}}
+    tests = [{"vars": {"text": '[{"role": "user", "content": "Hi"}]', "rows": []}, "assert": [email]}]
+    text, notes = convert(tmp_path, json.dumps({"providers": providers, "prompts": prompts, "tests": tests}))
+    named = ["its last turn", "chat completions", "`tool-call`", "`system:`", "`!expr messages`"]
+    named += ["move it to `history`", "`rows` is empty", "`format`"]
+    assert len(notes) == len(named)
+    assert [words for words in named if not any(words in note for note in notes)] == []
+    suite = yaml.safe_load(text)
+    assert [provider["type"] for provider in suite["providers"]] == ["echo", "openai", "anthropic", "http"]
+    assert suite["prompts"][0]["messages"] == [{"role": "user", "content": "{{ text }}"}]
+
+
+def test_a_scenario_that_cannot_be_read_leaves_a_failing_test(tmp_path):
+    _, notes = convert(tmp_path, ECHO + "scenarios: [file://absent.yaml, {tests: [{vars: {text: a}}]}]")
+    assert len(notes) == 2 and "absent.yaml" in notes[0] and "no `config`" in notes[1]
+    assert list(statuses(tmp_path).values()) == ["fail", "fail"]
+
+
 def test_shared_assertions_stay_in_defaults_and_lists_become_a_matrix(tmp_path):
     config = ECHO + "defaultTest: {assert: [{type: contains, value: a}]}\ntests: [{vars: {text: [a, b]}}, {}]"
     suite = yaml.safe_load(convert(tmp_path, config)[0])
@@ -219,6 +277,7 @@ def test_a_suite_that_cannot_be_valid_says_why(tmp_path):
         ("config.js", "module.exports = {}", "only a YAML or JSON config"),
         ("config.yaml", "providers: [echo", "not valid YAML"),
         ("config.json", "[1]", "is not a promptfoo config"),
+        ("config.yaml", ECHO + "defaultTest: file://absent.yaml", "defaultTest"),
     ],
 )
 def test_bad_input_is_a_usage_error(tmp_path, name, content, message):

@@ -105,7 +105,12 @@ def test_verdicts_name_the_part_that_does_not_fit(project):
     tree = {"properties": {"n": {"type": "integer"}, "kids": {"items": {"$ref": "#"}}}, "required": ["n"]}
     anchored = {"$ref": "#small", "$defs": {"a": {"$anchor": "small", "maximum": 3}}}
     beside = {"$ref": "#/definitions/any", "definitions": {"any": {}}, "type": "string"}
+    named = {"$id": "urn:example:small", "$ref": "#/$defs/a", "$defs": {"a": {"maximum": 3}}}
+    bundled = {"$ref": "urn:example:small", "$defs": {"a": {"maximum": 9}, "small": named}}
+    old_anchor = {"$schema": DRAFT7, "items": {"$ref": "#small"}, "definitions": {"a": {"$id": "#small", "maximum": 3}}}
     cases = {
+        "ref-within-an-id": (bundled, "4", "4 is more than 3"),
+        "id-as-anchor-in-draft7": (old_anchor, "[3, 4]", "$[1]: 4 is more than 3"),
         "recursive": (tree, '{"n": 1, "kids": [{"n": 2}, {"n": true}]}', "$.kids[1].n: true is not of type integer"),
         "required": (tree, '{"n": 1, "kids": [{}]}', '$.kids[0]: the required property "n" is missing'),
         "anchor": (anchored, "4", "4 is more than 3"),
@@ -120,6 +125,14 @@ def test_verdicts_name_the_part_that_does_not_fit(project):
     for name, (_, _, reason) in cases.items():
         assert found[name][0]["status"] == ("fail" if reason else "pass"), name
         assert (reason or "") in found[name][0]["reason"]
+
+
+def test_a_schema_still_checks_in_a_suite_too_large_to_keep_in_memory(project):
+    """Tests move to a file in batches of 4,096."""
+    schema = {"$ref": "#/$defs/even", "$defs": {"even": {"multipleOf": 2}}}
+    project.suite(tests=[{"matrix": {"q": list(range(4100))}, "assert": [{"type": "is-json", "schema": schema}]}])
+    found = [(case["output"], case["status"]) for case in project.run().cases]
+    assert found == [(str(n), "fail" if n % 2 else "pass") for n in range(4100)]
 
 
 def test_a_wrong_schema_is_refused_before_any_call(project):

@@ -88,6 +88,22 @@ def test_export_refuses_an_entry_that_is_not_the_answer_the_run_saw(project):
     assert result.code == 2 and "--no-cache" in result.stderr, result
 
 
+def test_export_names_a_fallbacks_answer_and_one_that_the_cache_lost_or_replaced(project):
+    def record(answer, *words):
+        spare = {**SALTED, "id": "spare", "fallback_only": True, "config": {"handed-on": "good"}}
+        answers = {"handed-on": REFUSAL, "lost": "good", "replaced": answer}
+        answering(project, answers, providers=[{**SALTED, "fallback": ["spare"]}, spare])
+        return project.run(*words)
+
+    first = record("good")
+    assert first.code == 0, first
+    assert record("bad", "--cache-dir", "other", "--filter", "replaced").code == 1
+    result = project.cli("cache", "export", "used.jsonl", "--run", first.json["run_id"], "--cache-dir", "other")
+    assert result.code == 2, result
+    for name, words in {"handed-on": "fallback", "lost": "not in this cache", "replaced": "another answer"}.items():
+        assert any(name in line and words in line for line in result.stderr.splitlines()), result
+
+
 def test_a_new_recording_replaces_the_answers_of_an_old_one(project):
     answering(project, {"a": "good"}, providers=[SALTED])
     project.run()

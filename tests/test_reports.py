@@ -129,6 +129,19 @@ def test_markdown_fits_a_comment_at_any_size(project):
     assert not [token for token in markdown_tokens(text) if token.type == "text" and "😀" in token.content]
 
 
+def test_markdown_that_is_cut_short_says_so_and_keeps_the_verdict(project):
+    for status in ("pass", "fail"):
+        texts = [f"{n}" + "😀" * 400 for n in range(25)]
+        tests = [asks(text, text if status == "pass" else text[::-1], [{**GOOD, "value": text}] * 3) for text in texts]
+        project.write("tests.json", tests)
+        project.suite(tests=["file://tests.json"])
+        project.cli("run", "--against", "latest", "--summary-md", "out/run.md")
+    text = report(project, "md")
+    assert 50_000 < len(text.encode()) <= 60_000
+    assert text.startswith("### ❌") and "cut short" in text.splitlines()[-1]
+    assert not [token for token in markdown_tokens(text) if token.type == "text" and "😀" in token.content]
+
+
 def test_junit_counts_each_status(project):
     tests = [asks("good"), asks("bad"), asks("broken"), asks("skip"), asks("xfail", expect_fail=True)]
     tests.append(asks("xpass", "good", expect_fail=True))

@@ -123,6 +123,22 @@ def test_a_case_whose_fallback_broke_is_tried_again(project):
     assert project.run("--resume", "latest").statuses["a"] == "pass"
 
 
+def test_a_fallbacks_answer_is_kept_only_while_that_fallback_would_give_it(project):
+    def resumed(*words, chain=("spare",), spare_says="good"):
+        spare = {**APP, "id": "spare", "fallback_only": True, "config": {"a": spare_says}}
+        project.suite(providers=[{**APP, "fallback": list(chain)}, spare], tests=[asks("a"), asks("b")])
+        case = project.run(*words).by_id["a"]
+        return case["status"], case["answered_by_provider_id"], calls(project)
+
+    answering(project, {"a": REFUSAL, "b": "good"})
+    assert resumed()[:2] == ("pass", "spare")
+    resume = ("--resume", run_folders(project)[0].name)
+    assert resumed(*resume) == ("pass", "spare", [])
+    assert resumed(*resume, "--no-fallback") == ("fail", None, ["a"])
+    assert resumed(*resume, chain=()) == ("fail", None, ["a"])
+    assert resumed(*resume, spare_says="bad") == ("fail", "spare", ["a", "a"])
+
+
 def test_resume_covers_what_the_earlier_run_did(project):
     answering(project, {"a": "good", "b": BROKEN, "left out": "good"})
     project.run("--filter", "?", "--repeat", 2)

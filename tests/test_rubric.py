@@ -140,6 +140,20 @@ def test_a_truncated_verdict_says_to_raise_max_tokens(project, serve, kind):
     assert len(stub.requests) == 2
 
 
+@both_vendors
+def test_a_judge_that_refuses_gives_no_verdict_even_when_negated(project, serve, kind):
+    if kind == "openai":
+        replies = {
+            "refusal": [openai_reply(None, refusal="No.")],
+            "content_filter": [openai_reply("", "content_filter")],
+        }
+    else:
+        replies = {"refusal": [anthropic_reply([], "refusal")]}
+    result, _ = judged(project, serve, kind, replies, {**RUBRIC, "negate": True})
+    assert (result.code, column(result, "error_class")) == (3, dict.fromkeys(replies, "grader_failed"))
+    assert all(reason in error for reason, error in column(result, "error").items())
+
+
 def test_the_verdict_is_read_past_reasoning_and_a_code_fence(project, serve):
     draft, final = json.dumps(verdict()), json.dumps(verdict(False, 0))
     replies = {

@@ -130,6 +130,33 @@ def test_a_run_that_lost_cases_is_refused(warm):
     assert len(run_folders(warm)) == 1  # found before the new run was paid for
 
 
+def test_a_run_whose_files_were_garbled_or_removed_is_refused(warm):
+    (folder,) = run_folders(warm)
+    cases, header = ((folder / name).read_bytes() for name in ("cases.jsonl", "run.json"))
+
+    def refused(words):
+        result = warm.cli("view", folder, "--format", "csv", "--out", "run.csv")
+        assert result.code == 2 and words in result.stderr, result
+        assert not (warm.path / "run.csv").exists()
+
+    warm.write(folder / "cases.jsonl", cases.replace(b'"output":', b'"output";', 1))
+    refused("damaged")
+    (folder / "cases.jsonl").unlink()
+    refused("cases.jsonl")
+    warm.write(folder / "cases.jsonl", cases)
+    warm.write(folder / "run.json", {name: value for name, value in json.loads(header).items() if name != "complete"})
+    refused("damaged")
+
+
+def test_a_result_file_that_repeats_a_pass_in_place_of_a_failure_is_refused(project):
+    project.suite(tests=[asks("good"), asks("bad")])
+    document = project.run().json
+    passed = document["cases"][0]
+    project.write("twice.json", {**document, "cases": [passed, {**passed, "index": 1}]})
+    result = project.cli("view", "twice.json")
+    assert (result.code, result.stdout) == (2, "") and f"{passed['case_key']} twice" in result.stderr, result
+
+
 def test_a_checkout_that_cannot_be_written_says_what_to_set(project, tmp_path):
     answering(project, {"a": "good"}, providers=[SALTED])
     project.write(".domarinn", "a file in the way stops root too")

@@ -116,6 +116,9 @@ def test_wrong_values_say_what_is_expected(project):
         - vars: {q: !expr 1 + 1}
         - id: !raw a
         -
+        - assert: [{type: not-contains, value: a, negate: true}]
+        - assert: [{type: tool-call, name: a, transform: output}]
+        - assert: [{type: cost, max: 1, transform: output}]
         """,
     )
     said = refusal(project)
@@ -138,6 +141,9 @@ def test_wrong_values_say_what_is_expected(project):
         21: ("tests[10].vars.q", "!expr works in"),
         22: ("tests[11].id", "!raw does not work here"),
         23: ("tests[12]", "nothing"),
+        24: ("tests[13].assert[0]", "double negative"),
+        25: ("tests[14].assert[0]", "no transform"),
+        26: ("tests[15].assert[0]", "no transform"),
     }
     for line, (path, *phrases) in expected.items():
         assert_says(said, f"domarinn.yaml:{line}: {path}:", *phrases)

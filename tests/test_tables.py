@@ -165,6 +165,13 @@ def test_a_wrong_reserved_cell_is_refused(project):
         assert_says(said, name + line, *phrases)
 
 
+def test_a_column_that_misses_a_default_var_by_its_case_is_refused(project):
+    """Every row would ask the default question."""
+    project.write("rows.csv", "id,Q\na,Hello\n")
+    project.suite(defaults={"vars": {"q": "the default"}}, tests=["file://rows.csv"])
+    assert_says(refusal(project), "rows.csv:", '"Q"', 'default var "q"')
+
+
 def test_every_bad_row_is_reported_in_one_go(project):
     project.write("rows.csv", "n,q\n1,a,b\n2,a\n3\n")
     project.write("rows.jsonl", "{,}\n{}\n[\n")

@@ -130,6 +130,29 @@ def test_filters(project):
     assert field(evaluated(project, expected), "output") == expected
 
 
+def test_methods_and_filters_with_a_size_limit_give_what_python_and_jinja_give(project):
+    expected = {
+        "'a-b-c'.replace('-', '+')": "a+b+c",
+        "'a-b-c'.replace('-', '+', 1)": "a+b-c",
+        "'a-b-c' | replace('-', '', count=1)": "ab-c",
+        "1001 | replace(0, 7)": "1771",
+        "', '.join(['a', 'b'])": "a, b",
+        "[{'n': 1}, {'n': 2}] | join('+', attribute='n')": "1+2",
+        "'a'.center(3, '*') ~ 'b'.ljust(2, '.') ~ 'c'.rjust(2) ~ '-7'.zfill(4)": "*a*b. c-007",
+        r"'a\tb'.expandtabs(tabsize=4)": "a   b",
+        "'a' | center(3)": " a ",
+        r"'a\nb' | indent(2, first=true)": "  a\n  b",
+        r"'a\nb' | indent('> ')": "a\n> b",
+        "'one two three' | wordwrap(7)": "one two\nthree",
+        "'abcd' | wordwrap(2, wrapstring='/')": "ab/cd",
+        "[1, 2, 3] | batch(2, 0)": "[[1, 2], [3, 0]]",
+        "[1, 2, 3] | slice(2)": "[[1, 2], [3]]",
+        "'{a}!'.format_map({'a': 1})": "1!",
+        "'a' if false": "",
+    }
+    assert field(evaluated(project, expected), "output") == expected
+
+
 def test_seeded_functions_and_the_pinned_clock(project):
     # Fixed values: a change here would change every prompt that uses them, and so empty users' caches.
     digest = hashlib.sha256(b"a").digest()
@@ -160,6 +183,7 @@ def test_a_render_error_fails_its_case_alone_and_says_why(project):
         "uuid()": "seed",
         "rand()": "seed",
         "randint(1, 2)": "seed",
+        "randint(2, 1, 'a')": "lo <= hi",
         "now": "brackets",
     }
     result = evaluated(project, [*causes, "now('%Y')"])

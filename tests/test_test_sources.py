@@ -142,6 +142,12 @@ def test_a_generator_that_fails_stops_the_run(project):
         (generator(project, "chatty.py", "loading\n{}"), "chatty.py", "loading"),
         (generator(project, "none.py", '{"tests": []}'), "none.py", "no tests"),
         (generator(project, "typo.py", '{}\n{"asert": []}'), "typo.py", "test 1", '"assert"'),
+        (
+            generator(project, "partial.py", '{"tests": [{}], "error": {"message": "no quota"}}'),
+            "partial.py",
+            "no quota",
+        ),
+        (generator(project, "map.py", '{"tests": {"id": "a"}}'), "map.py", "a test on each line"),
     ]
     for entry, *phrases in failures:
         project.suite(tests=[{"vars": {"q": "a"}}, entry])
@@ -183,6 +189,7 @@ def test_wrong_matrices(project):
         - {matrix: {a: [1, 2], b: [1]}, matrix_id: "{{ b }}"}
         - {matrix: {style: [1]}, matrix_id: "{{ stile }}"}
         - matrix_id: alone
+        - {matrix: {a: [" "]}, matrix_id: "{{ a }}"}
         """,
     )
     said = refusal(project)
@@ -191,6 +198,7 @@ def test_wrong_matrices(project):
     assert_says(said, "domarinn.yaml:7: tests[2]", "used twice")
     assert_says(said, "domarinn.yaml:8: tests[3].matrix_id", 'did you mean "style"')
     assert_says(said, "domarinn.yaml:9: tests[4]", "needs a matrix")
+    assert_says(said, "domarinn.yaml:10: tests[5].matrix_id", "renders as nothing")
 
 
 def test_data_rows_are_literal_and_have_no_reserved_fields(project):

@@ -154,3 +154,13 @@ def test_a_mistake_names_its_line_and_the_fix(project):
     said = refusals_of_files(project, {f"{name}.yaml": text for name, (text, *_) in MISTAKES.items()})
     for name, (_, line, *phrases) in MISTAKES.items():
         assert_says(said, f"{name}.yaml:{line}:", *phrases)
+
+
+def test_equals_takes_a_number_that_json_would_not_write_as_the_text_that_was_typed(project):
+    rows = [("007", "007", "pass"), ("7", "007", "fail"), ("0x1F", "0x1F", "pass"), ("31", "0x1F", "fail")]
+    rows += [("1.1", "1.10", "pass")]
+    tests = [
+        f"- {{vars: {{q: '{answer}'}}, assert: [{{type: equals, value: {typed}}}]}}\n" for answer, typed, _ in rows
+    ]
+    typed_suite(project, "tests:\n" + "".join(tests))
+    assert [case["status"] for case in project.run().cases] == [status for *_, status in rows]
