@@ -14,7 +14,7 @@ For whoever has to approve it, only these sections reach beyond the files:
 
 - Connections out: "HTTP", to the addresses that the suite, the flags or the environment name
 - Connections in: "Server", when that command is given
-- Programs: "Programs" starts those that the suite names, and "Provenance" runs `git status`
+- Programs: "Programs" starts those that the suite names, and "Provenance" asks `git` for the commit
 
 No text is run as Python here. Jinja renders a suite's text only in its sandbox, and `pickle` reads back only a nameless
 file that this process wrote. Credentials are masked in all that is stored or printed.
@@ -543,12 +543,22 @@ def sha256(text: str) -> str:
 CREDENTIAL_NAME = re.compile(r"(?:^|[^a-z])(?:key|apikey|token|secret|password|auth)(?:$|[^a-z])", re.IGNORECASE)
 CREDENTIAL_HEADER = re.compile(r"(?:proxy-)?authorization|cookie|(?:x-)?api-key", re.IGNORECASE)
 ENV_USE = re.compile(r"""\benv(?:[:.]|\[['"])(\w+)""")
-LOOKS_LIKE_A_KEY = r"(?!/|\w+:[/\\]|.*(\{\{|\$\{))(?=.*\d)\S{16,}"  # and not like a path, a URL or a template
+LOOKS_LIKE_A_KEY = r"(?!/|env\.)(?=.*\d)(?=.*[^\W_]{12})[\w.+/=~%-]{16,}"  # not like a path, or gpt-4o-2024-08-06
 MIN_MASKED_CHARS = 12  # a shorter value, such as a local server's dummy key, would match ordinary text
 
 
 def stand_in(name: str) -> str:
     return f"${{env:{name}}}"
+
+
+def with_variables(text: str) -> str:
+    """A text, and below it the value of each variable that it reads."""
+    return "\n".join([text, *(os.environ.get(name, "") for name in ENV_USE.findall(text))])
+
+
+def is_secret_setting(name: str) -> bool:
+    is_harmless = re.search(r"(?i)(cache|idempotency|routing|partition).?key$|^api_key_env$", name)
+    return not is_harmless and bool(CREDENTIAL_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name)))
 
 
 class Credentials:
@@ -577,14 +587,16 @@ class Credentials:
     def read_inherited(self) -> None:
         """A program inherits our environment, and may quote a key that the suite never names."""
         for name, value in os.environ.items():
-            self.suspect(name, value)
+            if self.is_credential(name) and re.fullmatch(r"(?!/|\w+:[/\\])(?=.*\d)\S{16,}", value):
+                self.add(value, name)
 
-    def suspect(self, name: str, value: str) -> None:
-        """Mask what goes by a credential's name and looks like a key: a value, or a parameter of a URL in it."""
-        for label, text in ((name, value), *re.findall(r"[?&]([\w-]+)=([^&#]+)", value)):
-            for secret in (text, *map(os.environ.get, ENV_USE.findall(text))) if self.is_credential(label) else ():
-                if secret and re.fullmatch(LOOKS_LIKE_A_KEY, secret):
-                    self.add(secret, label)
+    def suspect(self, name: str, text: str) -> None:
+        """Mask what is named like a credential and looks like a key: a word of the text, or a parameter of a URL."""
+        text = with_variables(text)
+        for label, value in ((name, text), *re.findall(r"[?&]([\w-]+)=([^&#\n]+)", text)):
+            for word in with_variables(value).split() if is_secret_setting(label) else ():
+                if re.fullmatch(LOOKS_LIKE_A_KEY, word):
+                    self.add(word, label)
 
     def add(self, value: str, label: str) -> None:
         """A secret with no name to stand for it. Its mask holds a hash, so that two of them never share a cache key."""
@@ -693,7 +705,8 @@ class Warnings:
 def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
     import difflib
 
-    return next(iter(difflib.get_close_matches(name.lower(), known, 1, likeness)), None)
+    by_lower = {option.lower(): option for option in sorted(known)}
+    return next((by_lower[close] for close in difflib.get_close_matches(name.lower(), by_lower, 1, likeness)), None)
 
 
 def suggestion(name: str, known: Collection[str]) -> str:
@@ -1125,19 +1138,17 @@ def file_digest(path: Path) -> str:
 class Folder:
     """The suite's folder. What a suite reads from it is sent to providers, so a path must not lead out of it."""
 
-    INPUTS: ClassVar[set[str]] = set()  # every file that a suite has read
-
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
+        self.inputs: set[str] = set()  # the real path of each file that the suite has read
         self.text = lru_cache(maxsize=64)(lambda name: read_text(self.path(name)))
         self.data = lru_cache(maxsize=64)(self._data)
         self.digest = lru_cache(maxsize=4096)(self._digest)
         self.script_digest = lru_cache(maxsize=4096)(self._script_digest)
-        self.last_edit = lru_cache(maxsize=4096)(self._last_edit)
 
     def path(self, name: str) -> Path:
         path = self._inside(name)
-        self.INPUTS.add(os.path.realpath(path))
+        self.inputs.add(os.path.realpath(path))
         if not os.path.lexists(path):
             raise Invalid(f'no such file "{name}" (paths start at the suite\'s folder, {shown_path(self.root)})')
         return path
@@ -1200,16 +1211,15 @@ class Folder:
             return None
         return sha256(hashes)[:16] if hashes else None
 
-    def _last_edit(self, words: tuple[str, ...]) -> str:
-        """When a file that a command's script may import was last saved: one in its language, beside or below it."""
+    def code_beside(self, words: tuple[str, ...]) -> list[str]:
+        """What a command's script may import: the other files in its language, beside or below it."""
         import glob
 
-        moments = [0.0]
-        for script in self._scripts(words)[:1]:
-            pattern = os.path.join(glob.escape(str(script.parent)), "**", f"*{script.suffix}")
-            others = (Path(name) for name in glob.iglob(pattern, recursive=True) if script.suffix)
-            moments += [path.stat().st_mtime for path in others if path != script and path.is_file()]
-        return timestamp(max(moments))
+        script = next(iter(self._scripts(words)), None)
+        if script is None or not script.suffix:
+            return []
+        names = glob.iglob(os.path.join(glob.escape(str(script.parent)), "**", f"*{script.suffix}"), recursive=True)
+        return [os.path.realpath(name) for name in names if Path(name) != script and os.path.isfile(name)]
 
 
 # ======================================================================================================================
@@ -1914,7 +1924,7 @@ def render_one(template: Template, scope: Json, env: EnvReader) -> Any:
 
 
 def explained(error: Exception, scope: Json) -> RenderError:
-    if name := regex_search(str(error), r"^'(\w+)' is undefined$"):
+    if name := regex_search(str(error), r"^'([^']+)' is undefined$"):
         return UndefinedName(f'"{name}" is undefined{suggestion(name, scope.keys() - {"vars", "env"})}')
     return (RenderError if isinstance(error, UnsetVariable) else UnfitData)(clip(str(error), 300))
 
@@ -1967,7 +1977,7 @@ def schema_regex(pattern: str) -> re.Pattern[str]:
 
 
 def regex_problem(pattern: str) -> str | None:
-    if "\b" in pattern:
+    if "\b" in pattern and "\b" in re.sub(r"(?s)\[.*?\]", "", pattern):
         return r"in double quotes \b is a backspace, not the edge of a word (use single quotes; in JSON, write \\b)"
     try:
         re.compile(pattern)
@@ -2353,7 +2363,7 @@ def number(low: float = 0, high: float = 2**53, *, whole: bool = False) -> Shape
     @shape({"anyOf": [{"type": kind, "minimum": low, "maximum": high}, FROM_ENV]})
     def read(value: Any, _source: Source) -> Any:
         found = scalar_value(value)
-        if not (is_of_type(kind, found) and low <= found <= high):
+        if not (is_number(found) and low <= found <= high) or (whole and found % 1):
             raise expected(wanted, value)
         return int(found) if whole else found
 
@@ -2672,7 +2682,7 @@ def read_templated_text(value: Any, source: Source, *, is_prompt: bool = False) 
 
 @functools.cache
 def keyword_meant(keyword: str) -> str | None:
-    return None if keyword.startswith("x-") else nearest(keyword, CHECKING_KEYWORDS, 0.8)
+    return None if keyword.startswith("x-") else nearest(keyword, CHECKING_KEYWORDS - {"not"}, 0.82)
 
 
 def read_schema(value: Any, source: Source) -> Schema:
@@ -2785,9 +2795,6 @@ def fill_env(value: Any, source: Source) -> Any:
     return fill_text(value, source) if isinstance(value, str) and "${env:" in value else value
 
 
-HARMLESS_SETTING = r"(?i)(cache|idempotency|routing|partition).?key$|^api_key_env$"
-
-
 def credential_headers(block: Any) -> Iterator[tuple[str, str]]:
     for headers in (dig(block, "headers"), dig(block, "request", "headers")):
         for header, value in headers.items() if isinstance(headers, dict) else ():
@@ -2807,15 +2814,14 @@ def declare_credentials(block: Any) -> None:
             CREDENTIALS.add(value, header)
     for name in ENV_USE.findall(str(block)):
         CREDENTIALS.read(name)
-    suspect_settings("", block)
 
 
 def suspect_settings(name: str, value: Any) -> None:
     """Services take their keys in headers, parameters and fields of every name."""
-    if isinstance(value, str) and not re.search(HARMLESS_SETTING, name):
-        CREDENTIALS.suspect(name, value)
+    if isinstance(value, (str, Template)):
+        CREDENTIALS.suspect(name, value if isinstance(value, str) else value.source)
     for step, item in value.items() if isinstance(value, dict) else ():
-        suspect_settings(step, item)
+        suspect_settings(name if is_secret_setting(name) else step, item)
     for item in value if isinstance(value, list) else ():
         suspect_settings(name, item)
 
@@ -2823,7 +2829,9 @@ def suspect_settings(name: str, value: Any) -> None:
 def with_env(base: Shape) -> Shape:
     def read(value: Any, source: Source) -> Any:
         declare_credentials(value)
-        return base.read(fill_env(value, source), source)
+        block = base.read(fill_env(value, source), source)
+        suspect_settings("", map_parts(unbare, block))
+        return block
 
     return Shape(read, base.schema)
 
@@ -3166,7 +3174,7 @@ def merge_layers(base: Any, over: Any, name: str = "") -> Any:
 def compose(path: Path, source: Source, chain: tuple[Path, ...], seen: set[Path]) -> Any:
     """A file merged over the files that it names. A base that two of them share counts once."""
     document = read_yaml(path)
-    Folder.INPUTS.add(os.path.realpath(path))
+    source.folder.inputs.add(os.path.realpath(path))
     if not isinstance(document, Map):
         refuse_file(path, "expected a map with keys such as version, providers and tests", 1)
     named = with_lines(document, [(name, document.pop(name)) for name in Layers.KEYS if name in document])
@@ -3864,6 +3872,7 @@ class Test(NamedTuple):
     skip_providers: tuple[str, ...]
     expect_fail: bool | str
     place: Place | None
+    numbered: bool  # its id is its position, which it may not keep
 
     def allows(self, provider: ProviderSpec) -> bool:
         return provider.id not in self.skip_providers and provider.id in (self.only_providers or [provider.id])
@@ -4093,6 +4102,7 @@ class TestLoader:
             spec.skip_providers,
             spec.expect_fail,
             place,
+            numbered=not spec.id,
         )
 
     def _over_data(self, test: Test, spec: TestSpec, source: Source) -> Iterator[Test]:
@@ -4108,7 +4118,8 @@ class TestLoader:
                     name = rendered_id(spec.id, fields, source, "id") if spec.id else self._row_id(row)
                 except Invalid as invalid:
                     raise Invalid.of(invalid.under("", place)) from None
-                yield test._replace(id=name or f"{path.stem}/{position}", vars={**test.vars, **fields}, place=place)
+                test_id = name or f"{path.stem}/{position}"
+                yield test._replace(id=test_id, vars=test.vars | fields, place=place, numbered=not name)
 
     @staticmethod
     def _row_id(row: Json) -> str:
@@ -4124,7 +4135,7 @@ class TestLoader:
                 name = rendered_id(spec.matrix_id, as_data({**test.vars, **values}), source, "matrix_id")
             else:
                 name = f"{test.id}[{','.join(f'{axis}={label}' for axis, (label, _) in zip(axes, picks))}]"
-            yield test._replace(id=name, vars={**test.vars, **values})
+            yield test._replace(id=name, vars=test.vars | values, numbered=test.numbered and not spec.matrix_id)
 
     def _check_spec(self, spec: TestSpec) -> None:
         for name in spec.only_providers + spec.skip_providers if self.suite.providers else ():
@@ -4274,7 +4285,7 @@ class Grid:
         so_far = digest([as_data(self.prompts), suite.tools, [p.fingerprint(suite.folder) for p in self.providers]])
         for test in self.tests:
             scripts = filter(None, (check.script(suite.folder) for check in test.asserts))
-            so_far = digest([so_far, as_data(test[:-1]), *scripts])
+            so_far = digest([so_far, as_data(test[:-2]), *scripts])
         return so_far
 
 
@@ -4618,7 +4629,8 @@ class Cache:
             if isinstance(error, sqlite3.OperationalError) and "decode" not in str(error):
                 self._stop_writing(error)
             else:
-                self.database.close()
+                if self.warn:  # else it stays where it is, and is closed as usual
+                    self.database.close()
                 self.database = self._set_aside(clip(str(error), 60))
         return []
 
@@ -5194,6 +5206,7 @@ class Caller:
         self.scheduler = Scheduler(cache.flush if cache else lambda: None)
         self.live = Dispatcher(suite, policy, transport, self.scheduler)
         self.shared: SharedTier | None = None
+        self.unusable: set[str] = set()
         self.flights: dict[str, tuple[Event, Target]] = {}
         self.on_miss: Callable[[Request, str | None], None] = lambda request, key: None
 
@@ -5236,7 +5249,7 @@ class Caller:
             if answer is None:
                 answer = await self._fetch(request, key)
                 if entry := self._entry(request, answer, key, material):
-                    cache.put(entry)
+                    self._keep(cache, entry)
                     if self.shared:
                         await self.shared.put(entry)
         except Failure as failure:
@@ -5257,19 +5270,24 @@ class Caller:
         if (entry := cache.get(key)) is None:
             return None
         if (answer := self._replayed(request, entry)) is None:
-            cache.drop(key)
+            self.unusable.add(key)
         return answer
+
+    def _keep(self, cache: Cache, entry: Entry) -> None:
+        if entry.key in self.unusable:  # only now, so that a call that fails loses nothing
+            cache.drop(entry.key)
+        cache.put(entry)
 
     async def _from_shared(self, cache: Cache, request: Request, key: str) -> Answer | None:
         if self.shared is None or (entry := await self.shared.get(key)) is None:
             return None
         if answer := self._replayed(request, entry):
-            cache.put(entry)
+            self._keep(cache, entry)
         return answer
 
     def _replayed(self, request: Request, entry: Entry) -> Answer | None:
-        can_call_a_server = not (request.target.is_program or self.policy.cache_only or self.policy.dry_run)
-        if can_call_a_server and entry.script not in (None, request.script):  # another server gave it
+        is_elsewhere = entry.script and request.script and entry.script != request.script
+        if is_elsewhere and not (request.target.is_program or self.policy.cache_only):  # another server gave it
             return None
         try:
             stored = parse_json(entry.reply)
@@ -5413,6 +5431,11 @@ class Provider(ProviderSpec):
         return (self.timeout_ms or suite.spec.runner.timeout_ms or self.default_timeout_ms) / 1000
 
     def script(self, folder: Folder) -> str | None:
+        """A fingerprint of what answers, where the settings cannot show it."""
+        return self.address
+
+    @cached_property
+    def address(self) -> str | None:
         return None
 
     @cached_property
@@ -5710,9 +5733,11 @@ def shown_url(url: str) -> str:
     return re.sub(r"%24%7Benv(?::|%3A)(\w+)%7D", r"${env:\1}", url) if "%24%7B" in url else url
 
 
-def hidden_address(shown: str, real: str) -> str | None:
+def hidden_address(url: Any) -> str | None:
     """A variable such as AUTH_PROXY_URL is kept out of the cache key, so an answer is marked with its server."""
-    return sha256(real.partition("?")[0])[:16] if re.match(r"(\w+://)?[^/]*\$\{env:", shown) else None
+    origin = re.sub(r"^\w+://", "", as_data(url) or "").partition("/")[0]
+    values = "".join(os.environ.get(name, "") for name in ENV_USE.findall(origin) if CREDENTIALS.is_credential(name))
+    return sha256(values)[:16] if values else None
 
 
 def note_credentials(headers: dict[str, str]) -> None:
@@ -5751,6 +5776,10 @@ class Service(Provider):
     def _content_type(headers: Json) -> str:
         return next((str(headers[name]) for name in headers if name.lower() == "content-type"), "application/json")
 
+    @cached_property
+    def address(self) -> str | None:
+        return hidden_address(self.url)
+
     def _render(self, scope: Json, env: EnvReader) -> tuple[str, dict[str, str], Any]:
         url, headers, body = render_or_fail((self.url, self.headers, self.body), scope, env, self.target.name)
         return url, checked_headers(headers), body
@@ -5765,9 +5794,8 @@ class Service(Provider):
             # With names standing for the environment a template may take another branch, and leave a var out.
             keyed["vars"] = digest({name: scope[name] for name in branching & scope.keys()})
         shown = {"method": self.method, "url": shown_url(url), "body": body}
-        wire = self._wire(scope, ask.env)
-        send, script = partial(self._send, wire, self.timeout(ask.suite)), hidden_address(shown["url"], wire.url)
-        return Request("provider", self.target, shown, keyed, send, self.parse, script=script)
+        send = partial(self._send, self._wire(scope, ask.env), self.timeout(ask.suite))
+        return Request("provider", self.target, shown, keyed, send, self.parse, script=self.address)
 
     def _wire(self, scope: Json, env: EnvReader) -> HttpRequest:
         url, headers, body = self._render(scope, env)
@@ -5963,7 +5991,7 @@ class Model(Provider):
 
     @cached_property
     def address(self) -> str | None:
-        return hidden_address(self.shown_envelope.url, self.base_url or self.vendor_url)
+        return hidden_address(self.base_url)
 
     def _body(self, fields: Json, envelope: Envelope) -> Json:
         body = {**self.vendor_params, **self.params, "model": self.model, **fields}
@@ -6535,7 +6563,7 @@ class TextSearch(Assertion):
     def sought(self, value: Any) -> str:
         """A file or a `|` block ends in a newline, and an answer must not escape a prohibition for want of it."""
         text = printed(value)
-        return re.sub(r"(?<=\S)\r?\n\Z", "", text) if self.negated and text[-1] == "\n" else text
+        return (text.rstrip() or text) if self.negated and text[-1] == "\n" else text
 
     def bound(self, ask: Ask, where: str) -> Any:
         ready = super().bound(ask, where)
@@ -6549,14 +6577,13 @@ class TextSearch(Assertion):
                 self._check_unfilled(text, test, suite)
 
     def _check_unfilled(self, text: str, test: Test, suite: Suite) -> None:
-        known = {name.lower(): name for name in (*test.vars, "vars", "env")}
         if self.negated and (name := regex_search(text, r"\$\{env:(\w+)")):
             advice = f"write `!expr env.{name}`, or tag it !raw"
             raise Invalid(
                 f"the value of {self.type} is literal, so it is not filled in ({advice})", "assert", self.place
             )
         for name in names_in_braces(text):
-            meant = known.get(nearest(name, known, 0.75 if self.negated else 1) or "")
+            meant = nearest(name, (*test.vars, "vars", "env"), 0.75 if self.negated else 1)
             advice = f"write `!expr {meant or name}` to take it from the vars, or tag it !raw to look for the braces"
             message = f'the value of {self.type} is literal, so "{{{{ {name} }}}}" is not rendered ({advice})'
             if meant:
@@ -6599,10 +6626,12 @@ class Edge(OneLiteral):
 class Regex(OneLiteral):
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        return re.compile(self.sought(self.value))
+        sought = self.sought(self.value)
+        needs_its_newline = regex_problem(sought) or re.search(sought, "")  # as "<br>|\n" does
+        return re.compile(printed(self.value) if needs_its_newline else sought)
 
     def check_values(self) -> None:
-        if problem := regex_problem(self.sought(wanted_text(self.value))):
+        if problem := regex_problem(wanted_text(self.value)):
             raise Invalid(problem, "value")
 
     def judge(self, subject: Subject) -> Outcome:
@@ -6698,6 +6727,17 @@ class IsJson(Assertion):
         return Outcome(not mismatch, mismatch or ("JSON that fits the schema" if self.schema else "valid JSON"))
 
 
+@lru_cache(maxsize=2048)
+def misreads_output(expression: str) -> bool:
+    """Whether it asks if `output` equals a literal that is not text."""
+    for test in parse_template(expression, "expression").find_all(nodes.Compare):
+        sides = (test.expr, test.ops[0].expr)
+        literals = [getattr(side, "value", None) for side in sides if isinstance(side, nodes.Literal)]
+        if test.ops[0].op in ("eq", "ne") and nodes.Name("output", "load") in sides and not is_names(literals):
+            return True
+    return False
+
+
 @assertion("jinja")
 class Jinja(Assertion):
     reads_vars = True
@@ -6706,7 +6746,7 @@ class Jinja(Assertion):
     value: Template = key(EXPRESSION, "an expression over output, output_json, tool_calls and the vars", REQUIRED)
 
     def check_values(self) -> None:
-        if re.search(r"(?i)(?<![\w.'\"])output\s*[!=]=\s*(-?\d|(true|false|none)\b)", self.value.source):
+        if misreads_output(self.value.source):
             raise Invalid("`output` is text, so it never equals that (for the value, read `output_json`)", "value")
 
     def check_in_test(self, test: Test, suite: Suite) -> None:
@@ -6738,11 +6778,11 @@ class CalledTool(Assertion):
         if tools and self.name not in tools:
             message = f'{self.type} names "{self.name}", which is not in `tools`{suggestion(self.name, tools)}'
             if self.negated and nearest(self.name, tools, 0.8):
-                raise Invalid(message)
+                raise Invalid(f"{message}; to forbid a tool that is not offered, check `tool_calls` with `jinja`")
             suite.warn(message)
         if self.negated and isinstance(self.args, dict) and isinstance(declared := tools.get(self.name), dict):
             for name in self.args.keys() - declared.keys():
-                if nearest(name, declared):
+                if nearest(name, declared, 0.75):
                     raise Invalid(unknown("argument", name, declared), "args")
 
     def _is_same(self, given: Any, wanted: Any) -> bool:
@@ -7444,6 +7484,8 @@ class Evaluator:
         test = cell.test
         case = {**BLANK_CASE, "index": cell.position, "case_key": cell.key, "cell": cell.names(), "tags": test.tags}
         case["description"], case["threshold"] = test.description, test.threshold
+        if test.numbered:
+            case["numbered"] = True
         case["expect_fail_reason"] = test.expect_fail if isinstance(test.expect_fail, str) else None
         try:
             ask, checks = prepare(cell, self.suite, self.env)
@@ -7491,8 +7533,8 @@ class Evaluator:
         now = {**case, "provider_digest": self._provider_digest(answered_by, ask)}
         if any(earlier[name] != now[name] for name in ("prompt_digest", "provider_digest", "assert_digest")):
             return None
-        renewed = ("index", "description", "tags", "vars", "expect_fail_reason")
-        return {**earlier, **{name: case[name] for name in renewed}, "resumed": True}
+        renewed = ("index", "description", "tags", "vars", "expect_fail_reason", "numbered")
+        return {**earlier, **{name: case[name] for name in renewed if name in case}, "resumed": True}
 
     async def _answer_and_grade(self, case: Json, ask: Ask, checks: Sequence[Assertion]) -> None:
         timed = any(type(check) is Latency for check in checks)  # a replay or a fallback would not be that call
@@ -7956,6 +7998,7 @@ def case_schema() -> Json:
         "cached_at": nullable(STAMP),
         "attempts": COUNT,
         "fallback_attempts": array_of(object_schema({"provider_id": "string", "cost_usd": COST, "cached": "boolean"})),
+        "numbered": "boolean",
         "resumed": "boolean",
     }
     key = {"type": "string", "pattern": "^[0-9a-f]{16}$", "maxLength": 16}
@@ -8063,6 +8106,7 @@ class Run:
     def __init__(self, header: Json, open_cases: Callable[[], IO[bytes]], part: Callable[[str], Any]) -> None:
         self.header, self.open_cases = header, open_cases
         self.part = part  # gives "config_snapshot" or "comparison", which may be large
+        self.inputs: Collection[str] = ()  # of a run just made: the files that no report may replace
 
     @classmethod
     def of_lines(cls, header: Json, lines: Iterable[bytes], part: Callable[[str], Any]) -> Run:
@@ -8366,35 +8410,39 @@ def ci_provenance() -> Json | None:
     return {"provider": "unknown", "run_url": None} if os.environ.get("CI") else None
 
 
-def git_status(repository: Path) -> list[str]:
+def git(repository: Path | None, *words: str) -> str:
+    """What a command prints. Nothing if there is no repository, or no git."""
+    if repository is None:
+        return ""
     import subprocess
 
-    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "-z", "-b", "-unormal", "--no-ahead-behind"]
+    command = ["git", "--no-optional-locks", "--literal-pathspecs", *words]
     try:
         done = subprocess.run(command, cwd=repository, capture_output=True, stdin=subprocess.DEVNULL, timeout=10)
     except (OSError, subprocess.SubprocessError):
-        return []
-    return os.fsdecode(done.stdout).split("\0")[:-1]
+        return ""
+    return os.fsdecode(done.stdout)
 
 
-def git_provenance(repository: Path | None) -> Json | None:
-    """A file that git does not track is an edit only if the suite reads it."""
-    status = git_status(repository) if repository else []
-    facts = "\n".join(line for line in status if line[0] == "#")
-    branch = ci_branch() or regex_search(facts, r"(?m)^# branch.head (?!\(detached\))(.*)") or None
-    commit = regex_search(facts, r"(?m)^# branch.oid ([0-9a-f]+)") or None
-    untracked = tuple(
-        os.path.join(repository or "", os.path.normpath(line[2:]), "") for line in status if line[0] == "?"
-    )
-    dirty = any(line[0] not in "#?" for line in status) or any(
-        (name + os.sep).startswith(untracked) for name in Folder.INPUTS
-    )
-    return {"branch": branch, "commit": commit, "dirty": dirty if status else None} if branch or status else None
+def untracked(repository: Path | None, paths: Collection[str]) -> set[str]:
+    """Those of the real paths that git neither tracks nor ignores."""
+    folders = {os.path.dirname(path) for path in paths if repository and Path(path).is_relative_to(repository)}
+    names = git(repository, "ls-files", "-z", "--others", "--exclude-standard", "--", *folders) if folders else ""
+    return {str(Path(repository or "", name)) for name in names.split("\0")}.intersection(paths)
+
+
+def git_provenance(repository: Path | None, inputs: Collection[str] = ()) -> Json | None:
+    """A file that git does not track is an edit only if it is one of the suite's inputs."""
+    status = git(repository, "status", "--porcelain=v2", "--branch", "-uno", "--no-ahead-behind")
+    branch = ci_branch() or regex_search(status, r"(?m)^# branch.head (?!\(detached\))(.*)") or None
+    commit = regex_search(status, r"(?m)^# branch.oid ([0-9a-f]+)") or None
+    dirty = bool(re.search(r"(?m)^[^#]", status.strip()) or untracked(repository, inputs)) if status else None
+    return {"branch": branch, "commit": commit, "dirty": dirty} if branch or status else None
 
 
 def provenance(suite: Suite) -> Json:
     origin = {"version": __version__, "python": sys.version.split()[0], "platform": sys.platform}
-    return {"git": git_provenance(suite.repository), "ci": ci_provenance(), "origin": origin}
+    return {"git": git_provenance(suite.repository, suite.folder.inputs), "ci": ci_provenance(), "origin": origin}
 
 
 # ======================================================================================================================
@@ -8553,7 +8601,7 @@ def is_known_failure(base: Json, head: Json) -> bool:
         return False
     if base["answered_by_provider_id"] not in (None, head["answered_by_provider_id"]):
         return False  # what a fallback got wrong excuses nothing of the provider itself
-    if not re.search(r"/\d+(\[.*)?$", head["cell"]["test_id"]):
+    if not head.get("numbered"):
         return True
     # A test that is named by its position takes the id of its neighbour when a row comes or goes.
     before, after = failed_checks(base), failed_checks(head)
@@ -8826,7 +8874,8 @@ class Earlier:
     """The results that --resume may keep. A resume that was cut short had not yet copied all that it kept."""
 
     def __init__(self, run: Run | None, suite: Suite, stack: contextlib.ExitStack) -> None:
-        self.folder, self.git = suite.folder, git_provenance(suite.repository)
+        self.suite, self.git = suite, git_provenance(suite.repository)
+        self.is_edited = functools.cache(self._is_edited)
         self.runs: list[tuple[Run, dict[str, int], IO[bytes]]] = []
         while run is not None and len(self.runs) < 100:
             self.runs.append((run, run.offsets(), stack.enter_context(run.open_cases())))
@@ -8837,13 +8886,16 @@ class Earlier:
         """None if the code of one of the programs may have changed since."""
         for run, offsets, file in self.runs:
             if key in offsets:
-                return None if self._is_edited(run.header, programs) else run.record_at(file, offsets[key])
+                edited = any(self.is_edited(run, program.words()) for program in programs)
+                return None if edited else run.record_at(file, offsets[key])
         return None
 
-    def _is_edited(self, header: Json, programs: Sequence[Program]) -> bool:
-        if dig(self.git, "dirty") is False and header["git"] == self.git:  # a fresh checkout makes every file look new
-            return False
-        return any(self.folder.last_edit(program.words()) > header["started_at"] for program in programs)
+    def _is_edited(self, run: Run, words: tuple[str, ...]) -> bool:
+        code, started = self.suite.folder.code_beside(words), run.header["started_at"]
+        newer = [path for path in code if timestamp(os.path.getmtime(path)) > started]
+        if dig(self.git, "dirty") is False and run.header["git"] == self.git:  # a fresh checkout makes every file new
+            return bool(untracked(self.suite.repository, newer))
+        return bool(newer)
 
 
 def selection_of(options: Options, earlier: Run | None) -> Selection:
@@ -9069,6 +9121,7 @@ def execute(options: Options) -> Run:
         writer = plan.writer()
         stopped = run_cases(plan, evaluator, writer)
     run = end_run(writer, stopped, baseline, Bar(options.gate, options.min_pass_rate, plan.may_be_empty))
+    run.inputs = plan.suite.folder.inputs
     if options.share and stopped != "interrupted":
         share_after_run(run, options)
     return run
@@ -11385,14 +11438,14 @@ def filled_in(text: str, variables: Json, *, kept: bool = True) -> str:
 
 
 def unrendered(value: Any) -> Any:
-    is_live = any(isinstance(leaf, str) and has_syntax(leaf) for leaf in leaves(value))
+    is_live = any(isinstance(leaf, str) and (has_syntax(leaf) or "${env:" in leaf) for leaf in leaves(value))
     return {"$raw": value} if is_live or re.search(r'"\$(raw|file|expr)":', dump_json(value)) else value
 
 
 def as_expression(text: str, variables: Json) -> Any:
     """A template in a place where the suite takes text literally."""
     if not has_syntax(text):
-        return text
+        return unrendered(text)
     if re.search(r"\{[%#]|\{\{-|-\}\}", text) or not filled_in(text, variables, kept=False):
         return unrendered(filled_in(text, variables))
     parts = re.split(r"(?s)\{\{\s*(.*?)\s*\}\}", from_nunjucks(text).source)
@@ -12691,7 +12744,7 @@ class Outputs:
 
     def write(self, finished: Run) -> None:
         for name, path in sorted(self.targets, key=lambda target: target[1] is None):
-            if path and os.path.realpath(path) in Folder.INPUTS:
+            if path and os.path.realpath(path) in finished.inputs:
                 raise UsageError(f"the suite reads {path}, so no report is written there (get it with `domarinn view`)")
             with replacing(Path(path)) if path else standard_output(name != "table") as out:
                 self.formats[name][1](finished, out, self.view._replace(color=False, width=None) if path else self.view)

@@ -4,7 +4,7 @@ import pytest
 
 from harness import Project
 from programs import needs_git
-from scripted import BROKEN, REFUSAL, answering
+from scripted import BROKEN, REFUSAL, answering, asks
 
 REGRESSIONS = ("--gate", "regressions")
 
@@ -164,6 +164,12 @@ def test_a_test_that_took_the_number_of_a_known_failure_is_not_forgiven(project)
     assert run("Cusco,Lima\n", "--against", "base.json", *REGRESSIONS) == 1
 
 
+def test_a_named_test_is_forgiven_though_its_vars_changed(project):
+    for question, code in (("bad", 1), ("still bad", 0)):
+        project.suite(tests=[asks("ticket/1234", question)])
+        assert project.run("--against", "latest", *REGRESSIONS).code == code
+
+
 def test_an_unnamed_suite_is_not_forgiven_by_another(project):
     for name in "ab":
         answering(Project(project.path / name), {"first": "bad"})
@@ -180,8 +186,10 @@ def test_a_failing_test_that_git_does_not_track_does_not_forgive_itself(project)
 
     project.write("cases/good.json", case("good"))
     project.suite(tests=["file://cases/**/*.json"], baseline={"branch": "main"})
+    project.write(".gitignore", "generated.json")
     project.commit()
-    project.write("notes.txt", "not an input")
+    project.write("cases/made/generated.json", case("good too"))
+    project.write("cases/made/build.log", "not an input")
     assert project.run().json["git"]["dirty"] is False
     project.write("cases/new ones/bad.json", case("bad"))
     assert [project.run(*REGRESSIONS).code for _ in range(2)] == [1, 1]

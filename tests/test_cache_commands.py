@@ -91,8 +91,10 @@ def test_a_line_that_is_cut_short_or_is_no_entry_stops_the_whole_import(warm):
     assert count(warm, "--cache-dir", "other") == 0
 
 
-def test_a_corrupt_cache_is_left_as_it_is_and_does_not_replace_a_recording(warm):
-    damaged = b"not a database " * 1000
+@pytest.mark.parametrize("spared", [0, 4096])
+def test_a_corrupt_cache_is_left_as_it_is_and_does_not_replace_a_recording(warm, spared):
+    whole = (warm.path / ".domarinn/cache/cache.sqlite").read_bytes()
+    damaged = whole[:spared].ljust(len(whole), b"x")
     cache = warm.write(".domarinn/cache/cache.sqlite", damaged)
     result = warm.cli("cache", "export", "all.jsonl")
     assert result.code == 3 and "damaged" in result.stderr, result

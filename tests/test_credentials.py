@@ -286,7 +286,11 @@ def test_ordinary_words_in_an_inherited_variable_are_left_alone(project):
     [
         {"headers": {"x-goog-api-key": "${env:GEMINI}"}},
         {"headers": {"PRIVATE-TOKEN": "Token {{ env.GEMINI }}"}},
+        {"headers": {"x-auth-token": f"Bearer {CANARY}"}},
+        {"headers": {"x-goog-api-key": {"$raw": CANARY}}},
+        {"body": {"accessToken": {"value": f"${{env:UNSET:-{CANARY}}}"}}},
         {"query": {"key": "${env:GEMINI}"}},
+        {"path": "chat/completions?key={{ env.GEMINI }}"},
         {"path": "chat/completions?alt=json&key=${env:GEMINI}"},
         {"body": {"auth": [{"access_token": "${env:GEMINI}"}]}},
     ],
@@ -300,13 +304,14 @@ def test_a_key_is_known_by_where_it_is_sent(project, serve, settings):
     cases, results = run_with_every_report(project)
     assert [case["status"] for case in cases] == ["pass", "error"]
     assert CANARY[:13] in str(stub.requests[0][:4])
+    (project.path / "domarinn.yaml").unlink()
     assert leaks(project, *results) == {}
 
 
 def test_a_setting_that_only_sounds_like_a_key_is_stored(project, serve):
-    params = {"prompt_cache_key": "support-evals-2027-01"}
+    params = {"prompt_cache_key": "5d41402abc4b2a76b9719d91", "model_key": "gpt-4o-mini-2024-07-18"}
     project.suite(providers=[serve().provider(params=params)], tests=asking(["a"]))
-    assert project.run().cases[0]["request"]["body"]["prompt_cache_key"] == params["prompt_cache_key"]
+    assert project.run().cases[0]["request"]["body"].items() >= params.items()
 
 
 @pytest.mark.parametrize("kind", ["openai", "http"])
@@ -318,4 +323,16 @@ def test_a_server_named_by_a_credential_does_not_answer_for_another(project, ser
     project.suite(providers=[provider], tests=asking(["a"], {"type": "contains", "value": "good"}))
     assert [project.run(env={"AUTH_PROXY_URL": staging.url}).code for _ in range(2)] == [0, 0]
     assert (project.run("--cache-only").code, len(staging.requests)) == (0, 1)
-    assert project.run(env={"AUTH_PROXY_URL": live.url}).code == 1
+    down = serve(lambda _: openai_error(401))
+    assert project.run(env={"AUTH_PROXY_URL": down.url}).code == 3
+    assert (project.run(env={"AUTH_PROXY_URL": staging.url}).code, len(staging.requests)) == (0, 1)
+    assert project.run("--resume", "latest", env={"AUTH_PROXY_URL": live.url}).code == 1
+    assert (project.run(env={"AUTH_PROXY_URL": live.url}).code, len(live.requests)) == (1, 1)
+
+
+def test_a_token_in_the_path_does_not_split_the_cache(project, serve):
+    stub = serve(lambda _: Reply("hi"))
+    provider = {"id": "app", "type": "http", "url": "{{ env.SERVICE_URL }}/bot{{ env.BOT_TOKEN }}/ask"}
+    project.suite(providers=[provider], tests=asking(["a"]))
+    assert [project.run(env={"SERVICE_URL": stub.url, "BOT_TOKEN": letter * 20}).code for letter in "ab"] == [0, 0]
+    assert len(stub.requests) == 1

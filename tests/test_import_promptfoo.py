@@ -301,3 +301,9 @@ def test_strict_javascript_stays_strict(tmp_path):
     tests = [{"vars": {"text": t}, "assert": [{"type": "javascript", "value": c}]} for t in texts for c in checks]
     convert(tmp_path, ECHO + f"tests: {json.dumps(tests)}\n")
     assert list(statuses(tmp_path).values()) == ["pass", "pass", "fail", "fail"]
+
+
+def test_text_that_looks_like_a_variable_of_ours_stays_literal(tmp_path):
+    checks = "[{type: not-contains, value: '${env:HOME}'}, {type: not-contains-any, value: ['${env:HOME}']}]"
+    _, notes = convert(tmp_path, f"{ECHO}tests: [{{vars: {{text: hello}}, assert: {checks}}}]")
+    assert (notes, domarinn(tmp_path, "run").returncode) == ([], 0)

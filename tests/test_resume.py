@@ -178,3 +178,5 @@ def test_a_fresh_checkout_of_the_same_commit_is_no_edit(project):
     project.run()
     (project.path / "helper.py").touch()
     assert project.run("--resume", "latest").json["summary"]["resumed_cases"] == 1
+    project.write("untracked.py", "")
+    assert project.run("--resume", "latest").json["summary"]["resumed_cases"] == 0
