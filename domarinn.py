@@ -971,7 +971,8 @@ class YamlReader:
     def map(self, start: Any, depth: int) -> Map:
         found, merged = Map(self.place(start)), []
         while type(event := self.next()) is not yaml.MappingEndEvent:
-            name, value = self.key(event, depth), self.value(self.next(), depth)
+            is_plain = type(event) is yaml.ScalarEvent and event.anchor is None
+            name, value = event.value if is_plain else self.other_key(event, depth), self.value(self.next(), depth)
             if name == "<<" and not getattr(event, "style", None):
                 merged += [(event, part) for part in (value if isinstance(value, list) else [value])]
             elif value is None and start.flow_style:
@@ -989,9 +990,7 @@ class YamlReader:
                     found[name], found.places[name] = part[name], part.places[name]
         return found
 
-    def key(self, event: Any, depth: int) -> str:
-        if type(event) is yaml.ScalarEvent and event.anchor is None:
-            return str(event.value)
+    def other_key(self, event: Any, depth: int) -> str:
         name = self.value(event, depth)
         if not isinstance(name, (str, Bare)):
             self.refuse(event, 'a key must be text (quote a value that starts with "{{")')
@@ -6450,35 +6449,32 @@ class Assertion(AssertionSpec):
     reads_vars: ClassVar[bool] = False
     rendered_keys: ClassVar[tuple[str, ...]] = ("value", "values", "args")
 
+    # Worked out when it is read.
+    kind: str
+    negated: bool
+    dynamic: Json  # the keys whose values hold templates
+
     def judge(self, subject: Subject) -> Outcome:
         raise NotImplementedError
 
     def check(self, source: Source) -> None:
-        if self.negate and self.type.startswith("not-"):
+        values, kind = vars(self), self.type.removeprefix("not-")
+        if self.negate and kind != self.type:
             raise Invalid(f"{self.type} with `negate: true` is a double negative (keep one of them)")
-        if self.transform and (self.about_call or self.kind == "tool-call"):
-            raise Invalid(f"{self.kind} does not read the output, so it takes no transform")
-        if not self.dynamic:
+        if self.transform and (self.about_call or kind == "tool-call"):
+            raise Invalid(f"{kind} does not read the output, so it takes no transform")
+        dynamic = {name: values[name] for name in self.rendered_keys if name in values and templates_in(values[name])}
+        values.update(kind=kind, negated=self.negate or kind != self.type, dynamic=dynamic)
+        if not dynamic:
             self.check_values()
 
     def check_values(self) -> None:
         """Raise Invalid for a value that could not tell right from wrong. It runs after rendering."""
 
-    @cached_property
-    def kind(self) -> str:
-        return self.type.removeprefix("not-")
-
-    @cached_property
-    def negated(self) -> bool:
-        return self.negate or self.type.startswith("not-")
-
-    @cached_property
-    def dynamic(self) -> Json:
-        return {name: value for name, value in vars(self).items() if name in self.rendered_keys and templates_in(value)}
-
     def bound(self, ask: Ask, where: str) -> Any:
         """This assertion with its values rendered for one case."""
-        ready = self.changed(**render_or_fail(self.dynamic, ask.scope, ask.env, where))
+        rendered = render_or_fail(self.dynamic, ask.scope, ask.env, where)
+        ready = self.changed(kind=self.kind, negated=self.negated, **rendered)
         try:
             ready.check_values()
         except Invalid as invalid:
@@ -6488,8 +6484,9 @@ class Assertion(AssertionSpec):
     @cached_property
     def criteria(self) -> Json:
         shown: Json = {"negate": True} if self.negated else {}
-        for name, value in without(self.given(), ("type", "weight", "negate", "metric")).items():
-            shown[name] = value.source if type(value) is Template else as_data(value)
+        for name, value in vars(self).items():
+            if name in self.ATTRIBUTES and name not in ("type", "weight", "negate", "metric"):
+                shown[name] = value.source if type(value) is Template else as_data(value)
         return shown
 
     @cached_property
@@ -6526,10 +6523,13 @@ def not_a_file(value: Any, source: Source) -> Any:
 
 @shape(ANY_TEXT)
 def LITERAL_TEXT(value: Any, source: Source) -> Any:
-    if is_form(value, "$expr"):
+    if type(value) is str:
+        text, raw = not_a_file(value, source), False
+    elif is_form(value, "$expr"):
         return read_value(value, source)
-    content, raw = unwrapped(not_a_file(value, source), source, False)
-    text = read_scalar(content)
+    else:
+        content, raw = unwrapped(value, source, False)
+        text = read_scalar(content)
     return Suspect(text) if not raw and ("{{" in text or "${env:" in text) else text
 
 
