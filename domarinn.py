@@ -2864,10 +2864,10 @@ class AssertionSpec(Record):
     transform: Template | None = key(EXPRESSION, "an expression over the output, checked in its place")
     metric: str | None = key(NAME, "a name under which reports average the score")
 
-    def check_in_suite(self, suite: Suite) -> None:
+    def check_in_suite(self, suite: SuiteSpec, warn: Warnings) -> None:
         """Raise Invalid if the suite lacks what it needs."""
 
-    def check_in_test(self, test: Test, suite: Suite) -> None:
+    def check_in_test(self, variables: Json, warn: Warnings) -> None:
         """Raise Invalid for what only the test's vars show to be a mistake."""
 
     def script(self, folder: Folder) -> str | None:
@@ -4150,7 +4150,7 @@ class TestLoader:
     def _check_asserts(self, asserts: Sequence[AssertionSpec]) -> None:
         for position, assertion in enumerate(asserts if self.suite.providers else ()):
             try:
-                assertion.check_in_suite(self.suite)
+                assertion.check_in_suite(self.suite.spec, self.suite.warn)
             except Invalid as invalid:
                 raise Invalid.of(invalid.under(f"assert[{position}]", assertion.place)) from None
 
@@ -4161,7 +4161,7 @@ class TestLoader:
         if len(self.places) == MAX_TESTS:
             raise UsageError(f"{place_text(test.place)}: the suite has more than the limit of {MAX_TESTS:,} tests")
         for assertion in test.asserts:
-            assertion.check_in_test(test, self.suite)
+            assertion.check_in_test(test.vars, self.suite.warn)
         for name in self.suite.credential_vars.intersection(test.vars):
             for variable in ENV_USE.findall(" ".join(template.source for template in templates_in(test.vars[name]))):
                 CREDENTIALS.declare(variable)
@@ -6571,25 +6571,25 @@ class TextSearch(Assertion):
             raise Failure("assert_failed", f"{where}: its value is blank, so it would say nothing about the answer")
         return ready
 
-    def check_in_test(self, test: Test, suite: Suite) -> None:
+    def check_in_test(self, variables: Json, warn: Warnings) -> None:
         for text in self.texts():
             if type(text) is Suspect:
-                self._check_unfilled(text, test, suite)
+                self._check_unfilled(text, variables, warn)
 
-    def _check_unfilled(self, text: str, test: Test, suite: Suite) -> None:
+    def _check_unfilled(self, text: str, variables: Json, warn: Warnings) -> None:
         if self.negated and (name := regex_search(text, r"\$\{env:(\w+)")):
             advice = f"write `!expr env.{name}`, or tag it !raw"
             raise Invalid(
                 f"the value of {self.type} is literal, so it is not filled in ({advice})", "assert", self.place
             )
         for name in names_in_braces(text):
-            meant = nearest(name, (*test.vars, "vars", "env"), 0.75 if self.negated else 1)
+            meant = nearest(name, (*variables, "vars", "env"), 0.75 if self.negated else 1)
             advice = f"write `!expr {meant or name}` to take it from the vars, or tag it !raw to look for the braces"
             message = f'the value of {self.type} is literal, so "{{{{ {name} }}}}" is not rendered ({advice})'
             if meant:
                 raise Invalid(message, "assert", self.place)
             if name.isidentifier():
-                suite.warn(str(Problem(message, "assert", self.place or test.place)), f"unrendered {name}")
+                warn(str(Problem(message, "assert", self.place)), f"unrendered {name}")
 
     def found_at(self, at: int, text: str) -> Outcome:
         return self.found(at >= 0, "found in" if at >= 0 else "not found in", text, at)
@@ -6749,10 +6749,10 @@ class Jinja(Assertion):
         if misreads_output(self.value.source):
             raise Invalid("`output` is text, so it never equals that (for the value, read `output_json`)", "value")
 
-    def check_in_test(self, test: Test, suite: Suite) -> None:
+    def check_in_test(self, variables: Json, warn: Warnings) -> None:
         source = self.value.source
         forbids = "{{" in source and (self.negated or re.search(r"\bnot\b|!=", source))
-        for name in test.vars.keys() & names_in_braces(source) if forbids else ():
+        for name in variables.keys() & names_in_braces(source) if forbids else ():
             advice = f"write the bare name: {name}; to forbid the braces, use not-contains with !raw"
             raise Invalid(f'"{{{{ {name} }}}}" is not rendered inside an expression ({advice})', "assert", self.place)
 
@@ -6772,14 +6772,14 @@ class CalledTool(Assertion):
         if not isinstance(self.args, dict):
             raise Invalid(f"expected a map, got {quoted(self.args)}", "args")
 
-    def check_in_suite(self, suite: Suite) -> None:
+    def check_in_suite(self, suite: SuiteSpec, warn: Warnings) -> None:
         """A prohibition of a misspelt tool or argument would pass for ever."""
-        tools = {tool.name: dig(tool.input_schema, "properties") for tool in suite.spec.tools}
+        tools = {tool.name: dig(tool.input_schema, "properties") for tool in suite.tools}
         if tools and self.name not in tools:
             message = f'{self.type} names "{self.name}", which is not in `tools`{suggestion(self.name, tools)}'
             if self.negated and nearest(self.name, tools, 0.8):
                 raise Invalid(f"{message}; to forbid a tool that is not offered, check `tool_calls` with `jinja`")
-            suite.warn(message)
+            warn(message)
         if self.negated and isinstance(self.args, dict) and isinstance(declared := tools.get(self.name), dict):
             for name in self.args.keys() - declared.keys():
                 if nearest(name, declared, 0.75):
@@ -7115,8 +7115,8 @@ class Rubric(Graded, TextReference):
         if printed(self.value) == "null":
             raise Invalid("is null, so the judge would have nothing to go by", "value")
 
-    def check_in_suite(self, suite: Suite) -> None:
-        if not self._grader(suite).provider:
+    def check_in_suite(self, suite: SuiteSpec, warn: Warnings) -> None:
+        if not (self.grader or suite.grader).provider:
             raise Invalid(f"{self.type} needs a judge (set grader.provider)")
 
     def _grader(self, suite: Suite) -> Grader:
@@ -7170,8 +7170,8 @@ class Rubric(Graded, TextReference):
 class Similar(Graded, TextReference):
     threshold: float = key(number(-1, 1), "the least cosine", 0.8)
 
-    def check_in_suite(self, suite: Suite) -> None:
-        if not suite.embeddings:
+    def check_in_suite(self, suite: SuiteSpec, warn: Warnings) -> None:
+        if all(provider.forms_cases for provider in suite.providers):
             raise Invalid(f"{self.type} needs a provider with `type: embeddings`")
 
     def model(self, suite: Suite) -> Embeddings:
@@ -7465,13 +7465,15 @@ def answer_fields(answer: Answer, keep_raw: bool) -> Json:
     }
 
 
+# For --resume: from a case's key and the unsalted programs that it runs, to the result that it had.
+Recall = Callable[[str, Sequence[Program]], Any]
+
+
 class Evaluator:
     """Turns a cell into its case: render, ask, fall back if need be, and grade."""
 
-    def __init__(
-        self, suite: Suite, caller: Caller, earlier: Earlier | None, *, fallback: bool, keep_raw: bool
-    ) -> None:
-        self.earlier = earlier
+    def __init__(self, suite: Suite, caller: Caller, recall: Recall | None, *, fallback: bool, keep_raw: bool) -> None:
+        self.recall = recall
         self.suite, self.caller, self.keep_raw, self.runner = suite, caller, keep_raw, suite.spec.runner
         self.fallback = fallback and not (caller.policy.cache_only or caller.policy.dry_run)
         self.env = keyless_env if suite.source.keyless else live_env
@@ -7490,7 +7492,7 @@ class Evaluator:
         try:
             ask, checks = prepare(cell, self.suite, self.env)
             case.update(self._inputs(ask, checks))
-            if self.earlier and (kept := self._kept(self.earlier, case, ask, checks)):
+            if self.recall and (kept := self._kept(self.recall, case, ask, checks)):
                 return kept
             await self._answer_and_grade(case, ask, checks)
         except Failure as failure:
@@ -7519,9 +7521,9 @@ class Evaluator:
             "assert_digest": sha256("\n".join(rules))[:16],
         }
 
-    def _kept(self, resumed: Earlier, case: Json, ask: Ask, checks: Sequence[Assertion]) -> Json | None:
+    def _kept(self, recall: Recall, case: Json, ask: Ask, checks: Sequence[Assertion]) -> Json | None:
         unsalted = [] if "test_salt" in ask.sample else [ask.cell.provider, *checks]
-        earlier = resumed.case(case["case_key"], [p for p in unsalted if isinstance(p, Program) and not p.cache_salt])
+        earlier = recall(case["case_key"], [p for p in unsalted if isinstance(p, Program) and not p.cache_salt])
         if earlier is None or earlier["status"] == "error":
             return None
         provider, by_fallback = ask.cell.provider, earlier["answered_by_provider_id"]
@@ -9055,8 +9057,8 @@ class Plan:
     @contextlib.contextmanager
     def evaluator(self) -> Iterator[Evaluator]:
         with open_caller(self.suite, self.policy) as caller, contextlib.ExitStack() as stack:
-            earlier = None if self.earlier is None else Earlier(self.earlier, self.suite, stack)
-            yield Evaluator(self.suite, caller, earlier, fallback=self.fallback, keep_raw=not self.options.no_raw)
+            recall = None if self.earlier is None else Earlier(self.earlier, self.suite, stack).case
+            yield Evaluator(self.suite, caller, recall, fallback=self.fallback, keep_raw=not self.options.no_raw)
 
     def baseline(self) -> Run | None:
         options, default = self.options, self.suite.spec.baseline

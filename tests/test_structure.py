@@ -43,10 +43,10 @@ def bindings(node):
 
 
 def global_reads(table):
-    """Left to the compiler, which knows about shadowing, and skips annotations under the `__future__` import."""
+    """Left to the compiler, which knows about shadowing. Annotations count too."""
     is_module = table.get_type() == "module"
     names = {s.get_name() for s in table.get_symbols() if s.is_referenced() and (is_module or s.is_global())}
-    return names.union(*(global_reads(child) for child in table.get_children() if child.get_name() != "__annotate__"))
+    return names.union(*(global_reads(child) for child in table.get_children()))
 
 
 def is_standard(name):
@@ -85,7 +85,7 @@ def test_each_section_uses_only_what_stands_above_it():
     lines, starts = SOURCE.split("\n"), [start - 1 for start, *_ in BANNERS]
     forward = []
     for number, (start, end) in enumerate(zip(starts, [*starts[1:], None]), 1):
-        text = "\n".join(["from __future__ import annotations", *lines[start:end]])
+        text = "\n".join(lines[start:end])
         for name in sorted(global_reads(symtable.symtable(text, "section", "exec"))):
             if home.get(name, 0) > number:
                 forward.append(f"{BANNERS[number - 1][1]} uses {name} from {BANNERS[home[name] - 1][1]}")
