@@ -739,9 +739,12 @@ def dollars(amount: float | None) -> str:
     return f"{'-' * (amount < 0)}${abs(amount):,.{places}f}"
 
 
+SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
 def duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
+    for unit in ("d", "h", "min"):
+        if seconds >= 2 * (size := SECONDS_IN[unit[0]]):
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.{int(seconds < 10)}f} s" if seconds >= 1 else f"{max(seconds, 0) * 1000:.0f} ms"
 
@@ -2726,7 +2729,8 @@ def read_salt(value: Any, source: Source, *, templated: bool = False) -> str | T
         pattern = salt.removeprefix(DIGEST_PREFIX).strip()
         found = as_template(pattern, source) if templated else pattern
         return found if isinstance(found, Template) else source.folder.digest(found)
-    if re.search(r"\{\{.*\}\}" if isinstance(salt, Filled) else r"\{\{.*\}\}|\$\{env:", salt):
+    unfilled = ENV_REFERENCE.sub("", salt.typed) if isinstance(salt, Filled) else salt
+    if re.search(r"\{\{.*\}\}|\$\{env:", unfilled):
         advice = 'on a provider, write ${env:NAME}; for files, "$digest: GLOB"'
         raise Invalid(f"is not filled in here, so it would never change ({advice})")
     return sha256(salt) if isinstance(salt, Filled) else salt  # ${env:CACHE_KEY} must not be masked as a credential
@@ -5421,6 +5425,7 @@ class Provider(ProviderSpec):
 
     reads_vars: ClassVar[bool] = True
     default_timeout_ms: ClassVar[int] = 120_000
+    url_key: ClassVar[str] = ""  # the setting that names its server
 
     def request_for(self, ask: Ask) -> Request | Reply:
         """The call to make, or the reply itself if none is needed."""
@@ -5435,7 +5440,10 @@ class Provider(ProviderSpec):
 
     @cached_property
     def address(self) -> str | None:
-        return None
+        """A variable such as AUTH_PROXY_URL is kept out of the cache key, so an answer is marked with its server."""
+        origin = re.sub(r"^\w+://", "", as_data(self.given().get(self.url_key, ""))).partition("/")[0]
+        values = "".join(os.getenv(name, "") for name in ENV_USE.findall(origin) if CREDENTIALS.is_credential(name))
+        return sha256(values)[:16] if values else None
 
     @cached_property
     def target(self) -> Target:
@@ -5732,13 +5740,6 @@ def shown_url(url: str) -> str:
     return re.sub(r"%24%7Benv(?::|%3A)(\w+)%7D", r"${env:\1}", url) if "%24%7B" in url else url
 
 
-def hidden_address(url: Any) -> str | None:
-    """A variable such as AUTH_PROXY_URL is kept out of the cache key, so an answer is marked with its server."""
-    origin = re.sub(r"^\w+://", "", as_data(url) or "").partition("/")[0]
-    values = "".join(os.environ.get(name, "") for name in ENV_USE.findall(origin) if CREDENTIALS.is_credential(name))
-    return sha256(values)[:16] if values else None
-
-
 def note_credentials(headers: dict[str, str]) -> None:
     """A token that a template computed is in no variable, but a server may still quote it."""
     if "authorization" in headers and not CREDENTIALS.found_in(headers["authorization"]):
@@ -5760,6 +5761,8 @@ def URL_TEMPLATE(value: Any, source: Source) -> Any:
 class Service(Provider):
     """Any HTTP endpoint, with its request written as templates."""
 
+    url_key = "url"
+
     url: Any = key(URL_TEMPLATE, "a template; values in its path and query are percent-encoded", REQUIRED)
     method: str = key(METHODS, "the HTTP method", "POST")
     headers: Json = key(HEADERS, "templates over the vars and env", {})
@@ -5774,10 +5777,6 @@ class Service(Provider):
     @staticmethod
     def _content_type(headers: Json) -> str:
         return next((str(headers[name]) for name in headers if name.lower() == "content-type"), "application/json")
-
-    @cached_property
-    def address(self) -> str | None:
-        return hidden_address(self.url)
 
     def _render(self, scope: Json, env: EnvReader) -> tuple[str, dict[str, str], Any]:
         url, headers, body = render_or_fail((self.url, self.headers, self.body), scope, env, self.target.name)
@@ -5902,6 +5901,7 @@ class Model(Provider):
     """A vendor's API: its address, its credential and its prices. Subclasses give the body and read the reply."""
 
     reads_vars = False
+    url_key = "base_url"
     vendor_url: ClassVar[str] = "https://api.openai.com/v1"
     vendor_path: ClassVar[str]
     vendor_variable: ClassVar[str] = "OPENAI_API_KEY"
@@ -5987,10 +5987,6 @@ class Model(Provider):
     @cached_property
     def key_extras(self) -> Json:
         return {**super().key_extras, "headers": digest(self.shown_envelope.headers)}
-
-    @cached_property
-    def address(self) -> str | None:
-        return hidden_address(self.base_url)
 
     def _body(self, fields: Json, envelope: Envelope) -> Json:
         body = {**self.vendor_params, **self.params, "model": self.model, **fields}
@@ -6578,10 +6574,8 @@ class TextSearch(Assertion):
 
     def _check_unfilled(self, text: str, variables: Json, warn: Warnings) -> None:
         if self.negated and (name := regex_search(text, r"\$\{env:(\w+)")):
-            advice = f"write `!expr env.{name}`, or tag it !raw"
-            raise Invalid(
-                f"the value of {self.type} is literal, so it is not filled in ({advice})", "assert", self.place
-            )
+            message = f"the value of {self.type} is literal, so it is not filled in"
+            raise Invalid(f"{message} (write `!expr env.{name}`, or tag it !raw)", "assert", self.place)
         for name in names_in_braces(text):
             meant = nearest(name, (*variables, "vars", "env"), 0.75 if self.negated else 1)
             advice = f"write `!expr {meant or name}` to take it from the vars, or tag it !raw to look for the braces"
@@ -6752,7 +6746,7 @@ class Jinja(Assertion):
     def check_in_test(self, variables: Json, warn: Warnings) -> None:
         source = self.value.source
         forbids = "{{" in source and (self.negated or re.search(r"\bnot\b|!=", source))
-        for name in variables.keys() & names_in_braces(source) if forbids else ():
+        if forbids and (name := next(filter(variables.__contains__, names_in_braces(source)), None)):
             advice = f"write the bare name: {name}; to forbid the braces, use not-contains with !raw"
             raise Invalid(f'"{{{{ {name} }}}}" is not rendered inside an expression ({advice})', "assert", self.place)
 
@@ -8465,7 +8459,7 @@ def assembled(newest: Json, branch: str, cases: Iterable[tuple[bytes, str, bool]
     lines, retired, tally, ages = [], [], Tally(), dict[tuple[Any, ...], str]()
     for line, age, is_retired in cases:
         case = json.loads(line)
-        if ages.setdefault(tuple(map(case["cell"].get, ("provider_id", "prompt_id", "test_id"))), age) == age:
+        if ages.setdefault(tuple(map(case["cell"].get, (*COLUMN_IDS, "test_id"))), age) == age:
             lines.append(line)
             tally.add(case)
             retired += [case["case_key"]] if is_retired else []
@@ -9643,7 +9637,8 @@ def paint(view: View, style: str, text: str) -> str:
     return f"\x1b[{COLORS[style]}m{text}\x1b[0m" if view.color and style in COLORS else text
 
 
-def left_out(count: int, kind: str = "") -> list[str]:
+def left_out(items: Sequence[Any], limit: int | None, kind: str = "") -> list[str]:
+    count = len(items) - limit if limit else 0
     return [f"… and {count:,} more{kind and f': {kind}'} (-v shows all)"] if count > 0 else []
 
 
@@ -9655,7 +9650,7 @@ def aligned(table: Table, view: View, limit: int | None = None) -> list[str]:
         return aligned(table.without_column(spare[0]), view, limit)
     pads = [str.ljust] * table.names + [str.rjust] * len(widths)
     head, *body = ("  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths)).rstrip() for row in rows)
-    return [paint(view, "dim", head), *body, *left_out(len(table.rows) - len(body))]
+    return [paint(view, "dim", head), *body, *left_out(table.rows, limit)]
 
 
 def case_lines(case: Json, view: View) -> list[str]:
@@ -9677,7 +9672,7 @@ def changes_lines(run: Run, kind: str, view: View, limit: int | None) -> Iterato
     changes = run.changes(kind)
     for change in changes[:limit]:
         yield from change_lines(change, view)
-    yield from left_out(len(changes[limit:]) if limit else 0, kind)
+    yield from left_out(changes, limit, kind)
 
 
 def failure_lines(run: Run, view: View) -> Iterator[str]:
@@ -9912,7 +9907,7 @@ def spreadsheet_cell(value: Any) -> Any:
 
 
 def write_csv(run: Run, out: IO[str], view: View) -> None:
-    names = ("test_id", "provider_id", "prompt_id", "repeat")
+    names = ("test_id", *COLUMN_IDS, "repeat")
     fields = ("status", "score", "latency_ms", "cost_usd", "cached", "empty_reason", "error_class", "case_key")
     writer = csv.writer(out)
     writer.writerow((*names, *fields, "prompt_tokens", "completion_tokens", "tags", "reason", "output", "vars"))
@@ -12963,7 +12958,7 @@ def audit_lines(findings: Sequence[Json], view: View) -> Iterator[str]:
             accepts = accepted_text(finding["accepts"]) if verdict not in ("error", "not audited") else ""
             details = clip("; ".join(filter(None, (accepts, finding["note"]))), 400)
             yield f"{paint(view, style, f'{verdict.upper():<11}')} {clip(finding['test_id'])}  {details}"
-        yield from left_out(len(shown[limit:]) if limit else 0, verdict)
+        yield from left_out(shown, limit, verdict)
     counts = Counter(finding["verdict"] for finding in findings)
     yield f"\n{plural(len(findings), 'test')}: {', '.join(f'{counts[v]:,} {v}' for v in AUDIT_STYLES if counts[v])}"
 
@@ -13122,7 +13117,6 @@ def ci_summary_command(args: Arguments) -> None:
 CACHE_COMMANDS: dict[str, Action] = {}
 COMMANDS["cache"] = Action("inspect, trim, export and import the cache", CACHE_COMMANDS)
 EXPORT_FILE = flag("file FILE", "a JSON Lines file")
-SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def open_cache(args: Arguments, create: bool) -> Cache:

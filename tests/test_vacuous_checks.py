@@ -146,3 +146,10 @@ def test_a_salt_that_would_never_change_is_refused(project, keys):
     script(project, [{"vars": {"q": "q"}}], **keys)
     result = project.run(env={"BUILD": "1"})
     assert result.code == 2 and "would never change" in result.stderr, result
+
+
+def test_a_salt_from_the_environment_may_hold_braces(project):
+    project.suite(
+        providers=[{"id": "echo", "type": "echo", "cache_salt": "${env:PROMPT}"}], tests=[{"vars": {"q": "q"}}]
+    )
+    assert project.run(env={"PROMPT": "Hello, {{ name }}"}).code == 0
