@@ -5196,7 +5196,9 @@ def request_gist(shown: Any) -> str:
 def cache_miss(request: Request, key: str | None) -> Failure:
     why = "a latency budget needs a live call, and a program is cached only with a cache_salt"
     if key:
-        why = f"this request is new: {request_gist(request.shown)} (key {key[:12]}; record it first)"
+        why = (
+            f"this request is new: {request_gist(request.shown)} (key {key[:12]}; record it, also after a salt changes)"
+        )
     message = f"--cache-only has no answer from {request.target.name}; {why}"
     return Failure("cache_miss", message, details={"request": request.shown, "cache_key": key})
 
@@ -6507,6 +6509,9 @@ def assertion(*kinds: str) -> Callable[[type[R]], type[R]]:
 # ======================================================================================================================
 
 
+JSON_ESCAPES = r"(?:\\u[0-9a-fA-F]{4}|\\.)+"
+
+
 class Suspect(str):
     """A literal that holds `{{` or `${env:`, and that was not tagged !raw."""
 
@@ -6556,6 +6561,16 @@ class TextSearch(Assertion):
     def texts(self) -> Sequence[Any]:
         raise NotImplementedError
 
+    def search(self, text: str) -> Outcome:
+        raise NotImplementedError
+
+    def judge(self, subject: Subject) -> Outcome:
+        """In JSON, an escaped quote or newline must not hide what is forbidden."""
+        outcome, text = self.search(subject.text), subject.text
+        if self.negated and not outcome.holds and "\\" in text and json_or_none(text):
+            return self.search(re.sub(JSON_ESCAPES, lambda found: json.loads(f'"{found[0]}"'), text))
+        return outcome
+
     def sought(self, value: Any) -> str:
         """A file or a `|` block ends in a newline, and an answer must not escape a prohibition for want of it."""
         text = printed(value)
@@ -6601,16 +6616,16 @@ class OneLiteral(TextSearch):
 
 @assertion("contains", "icontains")
 class Contains(OneLiteral):
-    def judge(self, subject: Subject) -> Outcome:
-        text, value = subject.text, self.sought(self.value)
+    def search(self, text: str) -> Outcome:
+        value = self.sought(self.value)
         at = text.casefold().find(value.casefold()) if self.kind == "icontains" else text.find(value)
         return self.found_at(at, text)
 
 
 @assertion("starts-with", "ends-with")
 class Edge(OneLiteral):
-    def judge(self, subject: Subject) -> Outcome:
-        text, forms = subject.text, (printed(self.value), self.sought(self.value))
+    def search(self, text: str) -> Outcome:
+        forms = (printed(self.value), self.sought(self.value))
         if self.kind == "starts-with":
             return self.found(text.startswith(forms), "the answer starts", text)
         return self.found(text.endswith(forms), "the answer ends", text, len(text) - 40)
@@ -6628,9 +6643,9 @@ class Regex(OneLiteral):
         if problem := regex_problem(wanted_text(self.value)):
             raise Invalid(problem, "value")
 
-    def judge(self, subject: Subject) -> Outcome:
-        match = self.pattern.search(subject.text)
-        return self.found_at(match.start() if match else -1, subject.text)
+    def search(self, text: str) -> Outcome:
+        match = self.pattern.search(text)
+        return self.found_at(match.start() if match else -1, text)
 
 
 @assertion("contains-any", "icontains-any", "contains-all", "icontains-all")
@@ -6646,13 +6661,13 @@ class ContainsSeveral(TextSearch):
         for value in self.values:
             wanted_text(value, "values")
 
-    def judge(self, subject: Subject) -> Outcome:
+    def search(self, text: str) -> Outcome:
         fold = str.casefold if self.kind.startswith("i") else str
-        text, wants_all = fold(subject.text), self.kind.endswith("all")
-        deciding = [value for value in self.values if (fold(self.sought(value)) in text) != wants_all]
+        folded, wants_all = fold(text), self.kind.endswith("all")
+        deciding = [value for value in self.values if (fold(self.sought(value)) in folded) != wants_all]
         if not deciding:
-            return self.found(wants_all, "all found in" if wants_all else "none found in", subject.text)
-        return self.found(not wants_all, f"{quoted(deciding[0])} {'not ' * wants_all}found in", subject.text)
+            return self.found(wants_all, "all found in" if wants_all else "none found in", text)
+        return self.found(not wants_all, f"{quoted(deciding[0])} {'not ' * wants_all}found in", text)
 
 
 # ======================================================================================================================
@@ -6787,7 +6802,9 @@ class CalledTool(Assertion):
     def _mismatch(self, arguments: Any) -> str | None:
         for name, value in self.args.items():
             if not (isinstance(arguments, dict) and name in arguments and self._is_same(arguments[name], value)):
-                return f"called with {quoted(arguments)}, but {name} should be {quoted(value)}"
+                is_typed = isinstance(value, str) and is_number(dig(arguments, name))
+                advice = " (a template gives text; for a number, write `!expr NAME | int`)" if is_typed else ""
+                return f"called with {quoted(arguments)}, but {name} should be {quoted(value)}{advice}"
         return schema_mismatch(self.schema, arguments)
 
     def judge(self, subject: Subject) -> Outcome:
@@ -8544,7 +8561,8 @@ def find_baseline(reference: str, identity: Json, server_url: str | None) -> Run
         branch = reference.removeprefix("branch:")
         branches = {branch_of(header) or "" for _, header in suite_history(identity)} if branch != reference else set()
         others = suggestion(branch, branches - {"", branch})
-        say(f"note: no earlier run to compare with ({reference}), so there is no baseline{others}")
+        where = reference if reference.startswith("server:") else f"{reference} in {shown_path(runs_folder())}"
+        say(f"note: no earlier run to compare with ({where}), so there is no baseline{others}")
         return None
     found.offsets()  # damage is found now, before a run is paid for
     return found
