@@ -2719,6 +2719,7 @@ def checked_regex(pattern: Any, _source: Source | None = None) -> Any:
 
 
 DIGEST_PREFIX = "$digest:"
+ENV_REFERENCE = re.compile(r"(\$?)\$\{env:([^}:]*)(?::-([^}]*))?(\}?)")
 
 
 def read_salt(value: Any, source: Source, *, templated: bool = False) -> str | Template:
@@ -2767,7 +2768,6 @@ def FILE_REFERENCE(value: Any, _source: Source) -> str:
 # The environment: ${env:NAME}, and which of a provider's settings are secret
 # ======================================================================================================================
 
-ENV_REFERENCE = re.compile(r"(\$?)\$\{env:([^}:]*)(?::-([^}]*))?(\}?)")
 ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
