@@ -156,7 +156,6 @@ except ImportError as missing:
     sys.exit(2)
 
 if TYPE_CHECKING:
-    import http.client
     import socket
     import ssl
     from decimal import Decimal
@@ -178,6 +177,8 @@ MB = 1024 * 1024
 MAX_FILE_BYTES = 64 * MB  # a file that is read whole, or one record of a table
 MAX_TABLE_BYTES = 4096 * MB  # a file that is read a record at a time, or a result file
 MAX_REPLY_BYTES = 64 * MB
+MAX_HEADERS = 200  # of a reply
+MAX_HEADER_BYTES = 65536
 MAX_ATTACHMENT_BYTES = 32 * MB
 MAX_UPLOAD_BYTES = 256 * MB
 MAX_DEPTH = 100
@@ -283,6 +284,10 @@ class Failure(Error):
     def for_another_call(self) -> Failure:
         """The same failure, for a call that shares it without having been tried or paid for."""
         return Failure(self.kind, self.message, details=self.details, halts=self.halts)
+
+    def kind_or(self, blamed: str) -> str:
+        """The error class for a helper's failure. A limit that the run itself set is never the helper's fault."""
+        return self.kind if self.kind in ("cache_miss", "max_cost_reached") else blamed
 
 
 SUITE_MISTAKES = frozenset({"render_failed", "assert_failed", "checker_failed", "grader_missing"})
@@ -890,7 +895,7 @@ def plain(value: Any) -> Any:
 
 
 def as_typed(leaf: Any) -> Any:
-    """As `unbare`, but a number that Python would print in another way keeps its spelling."""
+    """As `scalar_of`, but a number that Python would print in another way keeps its spelling."""
     if type(leaf) is not UnquotedScalar or not is_number(leaf.value) or repr(leaf.value) == leaf.text:
         return scalar_of(leaf)
     spelled = SpelledInt(leaf.value) if isinstance(leaf.value, int) else SpelledFloat(leaf.value)
@@ -2389,6 +2394,7 @@ def compile_template(source: str, mode: str, outside: bool) -> Compiled:
         raise RenderError("the template is too large or too deeply nested") from None
     functions = {name: jinja.globals[name] for name in rewriter.names if name in jinja.globals}
     env = {name: name in rewriter.guarded for name in rewriter.env}
+    template.globals = {}  # Jinja would list them all for each rendering; a scope is given those that it needs
     return Compiled(template, frozenset(rewriter.names), functions, env)
 
 
@@ -2644,6 +2650,8 @@ class Schema:
             self._check(self.document, value)
         except Mismatch as found:
             return f"${found.path}: {found.message}"
+        except RecursionError:
+            raise Failure("assert_failed", "the schema refers to itself without end") from None
         return None
 
     def _check(self, node: Any, value: Any) -> set[Any]:
@@ -2818,9 +2826,12 @@ class Source(NamedTuple):
         return self._replace(trusted=self.trusted and name.lower().endswith((".yaml", ".yml")), outside=True)
 
 
-class Shape(NamedTuple):
-    read: Callable[[Any, Source], Any]
-    schema: Callable[[Json], Json]  # takes the shared definitions, and may add to them
+class Shape:
+    """What a key takes: how its value is read, and how an editor is told of it."""
+
+    def __init__(self, read: Callable[[Any, Source], Any], schema: Callable[[Json], Json]) -> None:
+        self.read = read
+        self.schema = schema  # takes the shared definitions, and may add to them
 
 
 def shape(schema: Json) -> Callable[[Callable[[Any, Source], Any]], Shape]:
@@ -2919,7 +2930,8 @@ def read_each(container: Any, members: Iterable[tuple[Any, Any]], read: Any, sou
             values.append(read(member, source))
         except Invalid as invalid:
             problems += invalid.under(step, place_of(container, step))
-    raise_problems(problems)
+    if problems:
+        raise Invalid.of(problems)
     return values
 
 
@@ -2957,11 +2969,16 @@ def refined(base: Shape, refine: Callable[[Any, Source], Any]) -> Shape:
 REQUIRED: Any = object()
 
 
-class Key(NamedTuple):
-    shape: Shape
-    doc: str
-    default: Any
-    attribute: str = ""
+class Key:
+    """One key of a Record."""
+
+    def __init__(self, shape: Shape, doc: str, default: Any) -> None:
+        self.shape = shape
+        self.doc = doc
+        self.default = default
+
+    def __set_name__(self, _owner: type, name: str) -> None:
+        self.attribute = name
 
 
 def key(shape: Shape, doc: str, default: Any = None) -> Any:
@@ -2987,7 +3004,7 @@ class Record:
     def __init_subclass__(cls) -> None:
         own = {name: found for name, found in vars(cls).items() if isinstance(found, Key)}
         inherited = {name: found for base in cls.__bases__ for name, found in getattr(base, "KEYS", {}).items()}
-        cls.KEYS = {**inherited, **{name.rstrip("_"): found._replace(attribute=name) for name, found in own.items()}}
+        cls.KEYS = {**inherited, **{name.rstrip("_"): found for name, found in own.items()}}
         cls.NEEDED = frozenset(name for name, found in cls.KEYS.items() if found.default is REQUIRED)
         cls.ATTRIBUTES = frozenset(found.attribute for found in cls.KEYS.values())
         for name, found in own.items():
@@ -3512,7 +3529,10 @@ class Stored:
         cls.DEFAULTS = {name: found.default for name, found in cls.FIELDS.items() if not found.sparse}
         cls.NESTED = [(name, found, found.record) for name, found in cls.FIELDS.items() if found.record]
         for name, found in own.items():
-            setattr(cls, name, found.default)
+            if found.sparse:
+                setattr(cls, name, found.default)
+            else:
+                delattr(cls, name)  # every record has its own, and Python finds that sooner with none on the class
 
     def __init__(self, **values: Any) -> None:
         self.__dict__ = self.DEFAULTS | values
@@ -3616,6 +3636,12 @@ def files_in(turns: Iterable[Json]) -> list[Json]:
     return [block for block in blocks if block.get("type") == "file"]
 
 
+def case_key(provider_id: str, prompt_id: str | None, test_id: str, repeat: int) -> str:
+    """What matches a case between runs."""
+    names = f"{provider_id}\0{prompt_id or ''}\0{test_id}\0"
+    return hashlib.sha256(utf8(names) + repeat.to_bytes(4, "little")).hexdigest()[:16]
+
+
 class ColumnNames(Stored):
     """One provider with one prompt."""
 
@@ -3633,6 +3659,10 @@ class CellNames(ColumnNames):
     test_id: str = field("string", REQUIRED)
     repeat: int = field(COUNT, REQUIRED)
 
+    @property
+    def key(self) -> str:
+        return case_key(self.provider_id, self.prompt_id, self.test_id, self.repeat)
+
 
 class Call(Stored):
     """One call that a case made, or replayed from the cache."""
@@ -3647,6 +3677,23 @@ class Call(Stored):
     cost_usd: float | None = field(COST, sparse=True)
     empty_reason: str | None = field(OPTIONAL_TEXT, sparse=True)
     error_class: str | None = field(OPTIONAL_TEXT, sparse=True)
+
+    def followed_by(self, later: Call) -> Call:
+        """Two calls as one. It counts as replayed only if both were, and its first token took as long as either's."""
+        usage = dict(self.usage or {})
+        for name, count in (later.usage or {}).items():
+            usage[name] = usage.get(name, 0) + count
+        first_tokens = [call.first_token_ms for call in (self, later) if call.first_token_ms is not None]
+        return Call(
+            role=self.role,
+            cache_key=later.cache_key,
+            cached_at=self.cached_at if later.cached_at else None,
+            latency_ms=total_cost([self.latency_ms, later.latency_ms]),
+            first_token_ms=max(first_tokens, default=None),
+            attempts=max(self.attempts, later.attempts),
+            usage=usage or None,
+            cost_usd=total_cost([self.cost_usd, later.cost_usd]),
+        )
 
 
 def total_cost(costs: Iterable[float | None]) -> float | None:
@@ -4283,7 +4330,11 @@ class Tool(Record):
         if not isinstance(arguments, dict):
             return f"{quoted(arguments)} is not a JSON object"
         schema: Schema = vars(self)["schema"]
-        return schema.mismatch(arguments)
+        try:
+            with CPU_LIMIT.on(f"the schema of {self.name}"):
+                return schema.mismatch(arguments)
+        except (OverLimit, Failure) as error:
+            raise Failure("assert_failed", f'the input_schema of the tool "{self.name}": {error}') from None
 
     def as_offered(self) -> Json:
         """What a provider is told of it."""
@@ -4793,7 +4844,9 @@ class Suite:
             self.problems = invalid.under("", self.document.place)
         self.providers = {provider.id: provider for provider in self.spec.providers}
         self.answering = {name: p for name, p in self.providers.items() if p.forms_cases and not p.fallback_only}
-        self.tools = [tool.as_offered() for tool in self.spec.tools]
+        self.tools = {tool.name: tool for tool in self.spec.tools}
+        self.offered_tools = [tool.as_offered() for tool in self.spec.tools]
+        self.runs_tools = any(tool.answers for tool in self.spec.tools)
         self.credential_vars = set(self._credential_vars())
         for name in os.environ:  # after the providers, so that a value is masked by the name that they give it
             CREDENTIALS.guess(name)
@@ -5009,6 +5062,12 @@ class RunOptions:
 # ======================================================================================================================
 
 
+BLOCK_BYTES = 65536  # the most that is read at once
+
+
+# ---- Deadlines: waiting with a time limit, for a whole call or for something to read
+
+
 def elapsed_ms(start: float) -> float:
     return round((time.monotonic() - start) * 1000, 3)
 
@@ -5065,24 +5124,46 @@ class Watchdog:
 
 
 def cut_off(connection: socket.socket | None) -> None:
+    """End a connection from another thread."""
     import socket
 
     with contextlib.suppress(OSError):
         if connection is not None:
-            socket.socket.shutdown(connection, socket.SHUT_RDWR)  # beneath TLS, which another thread is inside
+            socket.socket.shutdown(connection, socket.SHUT_RDWR)  # beneath TLS, which that thread is inside
 
 
-def has_hung_up(connection: socket.socket) -> bool:
-    """Whether the server has closed an idle connection: it has nothing else to send."""
+def is_readable(source: Any, seconds: float = 0) -> bool:
+    """Whether a socket or a pipe has something to read, or has ended, within this time."""
     import select
 
     if not hasattr(select, "poll"):
-        return bool(select.select([connection], [], [], 0)[0])
+        return bool(select.select([source], [], [], seconds)[0])
     poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    return bool(poller.poll(0))
+    poller.register(source, select.POLLIN)
+    return bool(poller.poll(seconds * 1000))
 
 
+def through_socket(pipe: IO[bytes]) -> IO[bytes]:
+    """What comes down a pipe, by way of a socket. Windows can wait with a time limit only for that."""
+    import socket
+
+    near, far = socket.socketpair()
+
+    def copy() -> None:
+        with pipe, far, contextlib.suppress(OSError):
+            while block := os.read(pipe.fileno(), BLOCK_BYTES):
+                far.sendall(block)
+
+    threading.Thread(target=copy, daemon=True).start()
+    with near:
+        return cast(IO[bytes], near.makefile("rb", buffering=0))
+
+
+# ---- HTTP messages: a request as bytes, and a reply from bytes
+
+LINE_BREAK = re.compile("[\r\n]")
+STATUS_LINE = re.compile(r"HTTP/(?P<version>1\.[0-9]) +(?P<status>[1-9][0-9][0-9])\b")
+CHUNK_SIZE = re.compile(r"([0-9A-Fa-f]+)[ \t]*(?:;.*)?")
 ClientCertificate = tuple[str, "str | None"]  # the paths of the certificate and of its key
 
 
@@ -5100,28 +5181,134 @@ class HttpResponse(NamedTuple):
     body: bytes
     via: str = ""  # the proxy, if it may have answered in the server's place
     latency_ms: float = 0
-    arrivals: Sequence[tuple[int, float]] = ()  # of a stream: how many bytes had come by each moment
-    started: float = 0
+    arrivals: Sequence[tuple[int, float]] = ()  # how many bytes of the body had come after how many milliseconds
 
     @property
     def text(self) -> str:
-        return self.body.decode("utf-8-sig", "replace")
+        return self.body.decode("utf-8", "replace").removeprefix("\ufeff")
 
     @property
     def is_stream(self) -> bool:
-        return is_event_stream(self.headers.get("content-type", ""))
+        return self.headers.get("content-type", "").lower().startswith("text/event-stream")
 
     def ms_until(self, offset: int) -> float:
-        """How long it took for this many bytes of a stream to come."""
-        moments = (moment for received, moment in self.arrivals if received >= offset)
-        return round((next(moments) - self.started) * 1000, 3)
+        """How long it took for this many bytes of the body to come."""
+        return next(milliseconds for received, milliseconds in self.arrivals if received >= offset)
 
 
-def is_event_stream(content_type: str) -> bool:
-    return content_type.lower().startswith("text/event-stream")
+def check_reply_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise Failure("provider_protocol", f"the reply is larger than the limit of {limit // MB} MB")
 
 
-LAST_EVENT = r"(?i)(message_|response\.)?(done|end|stop|completed?|finished)"
+def checked_headers(headers: Json) -> dict[str, str]:
+    """Lower-case the names, so that one header replaces another, and keep a value from starting a new header."""
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise Failure("render_failed", f"{quoted(name)} is not a valid header name")
+        if re.search(r"[\r\n\0]", printed(value)):
+            raise Failure("render_failed", f'the header "{name}" holds a newline, so it is not sent')
+    return {name.lower(): printed(value) for name, value in headers.items()}
+
+
+def request_bytes(request: HttpRequest, host: str, target: str) -> bytes:
+    """A request in one piece. Sending its head and its body apart would cost a packet and a wake-up."""
+    usual = {"Host": host, "Accept-Encoding": "identity", "user-agent": f"domarinn/{__version__}"}
+    if request.body is not None or request.method in ("POST", "PUT", "PATCH"):
+        usual["Content-Length"] = str(len(request.body or b""))
+    lines = [f"{request.method} {target} HTTP/1.1"]
+    lines += [f"{name}: {value}" for name, value in usual.items() if name.lower() not in request.headers]
+    lines += map(": ".join, request.headers.items())
+    if LINE_BREAK.search("".join(lines)):
+        raise ValueError("a header holds a newline")
+    return utf8("\r\n".join(lines)) + b"\r\n\r\n" + (request.body or b"")
+
+
+class ReplyReader:
+    """Reads one reply as RFC 9112 frames it. Raises OSError or ValueError for one that is cut short or malformed.
+
+    http.client gives the headers to the email parser, which costs as much as all else that a case does.
+    """
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self.file = file
+        while True:
+            line = self._line()
+            start = STATUS_LINE.match(line)
+            if start is None:
+                raise ValueError(f"its reply is not HTTP/1.1, but starts {quoted(line)}")
+            self.status = int(start["status"])
+            self.headers = self._headers()
+            if self.status >= 200:  # the others only say that the reply is coming
+                break
+        self.stays_open = start["version"] == "1.1" and "close" not in self.headers.get("connection", "").lower()
+
+    def _line(self) -> str:
+        line = self.file.readline(MAX_HEADER_BYTES)
+        if len(line) == MAX_HEADER_BYTES:
+            raise ValueError(f"a line of its reply's head is longer than the limit of {MAX_HEADER_BYTES:,} bytes")
+        if not line.endswith(b"\n"):
+            raise ConnectionAbortedError("the connection closed before the reply was whole")
+        return line.decode("latin-1").rstrip("\r\n")
+
+    def _headers(self) -> dict[str, str]:
+        headers: dict[str, str] = {}
+        name = ""
+        for _ in range(MAX_HEADERS + 1):
+            line = self._line()
+            if not line:
+                return headers
+            if name and line[0] in " \t":  # an old way to go on with the header above
+                headers[name] += " " + line.strip(" \t")
+                continue
+            name, _, value = line.partition(":")
+            name, value = name.lower(), value.strip(" \t")
+            if name == "content-length" and headers.get(name, value) != value:
+                raise ValueError("its reply states two lengths")
+            headers[name] = value
+        raise ValueError(f"its reply has more than the limit of {MAX_HEADERS} headers")
+
+    def blocks(self, limit: int) -> Iterable[bytes]:
+        """The body, in the pieces in which it comes. One that states a length over the limit is refused unread."""
+        length = self.headers.get("content-length", "")
+        if self.status in (204, 304):
+            return ()
+        if coding := self.headers.get("transfer-encoding", "").lower().replace("identity", ""):
+            if coding != "chunked":
+                raise ValueError(f"its reply has the transfer encoding {quoted(coding)}")
+            return self._chunks()
+        if length.isdecimal():
+            check_reply_size(int(length), limit)
+            return self._counted(int(length))
+        self.stays_open = False
+        return iter(partial(self.file.read1, BLOCK_BYTES), b"")
+
+    def _counted(self, count: int) -> Iterator[bytes]:
+        while count:
+            block = self.file.read1(min(count, BLOCK_BYTES))
+            if not block:
+                raise ConnectionAbortedError("the reply ended early")
+            count -= len(block)
+            yield block
+
+    def _chunks(self) -> Iterator[bytes]:
+        while count := self._chunk_size():
+            yield from self._counted(count)
+            if self._line():
+                raise ValueError("a chunk of its reply is longer than it says")
+        with contextlib.suppress(ConnectionAbortedError):  # the body is whole, and some servers hang up here
+            self._headers()
+
+    def _chunk_size(self) -> int:
+        size = CHUNK_SIZE.fullmatch(self._line())
+        if size is None:
+            raise ValueError("a chunk of its reply has no size")
+        return int(size[1], 16)
+
+
+# ---- Streams: server-sent events
+
+LAST_EVENT = r"(message_|response\.)?(done|end|stop|completed?|finished)"
 
 
 class ServerEvent(NamedTuple):
@@ -5144,7 +5331,7 @@ class ServerEvent(NamedTuple):
     def says_done(self) -> bool:
         if self.data.strip() == "[DONE]" or dig(self.json, "done") is True:
             return True
-        return any(re.fullmatch(LAST_EVENT, str(name)) for name in (self.name, dig(self.json, "type")))
+        return any(re.fullmatch(LAST_EVENT, str(name).lower()) for name in (self.name, dig(self.json, "type")))
 
 
 def server_events(body: bytes) -> list[ServerEvent]:
@@ -5161,7 +5348,7 @@ def server_events(body: bytes) -> list[ServerEvent]:
         elif field == "data":
             data.append(value.removeprefix(" "))
         elif not line.strip():
-            if data:
+            if data or re.fullmatch(f"error|{LAST_EVENT}", name.lower()):  # those two need say no more
                 text = "\n".join(data)
                 events.append(ServerEvent(name, text, json_or_none(text), offset))
             name, data = "message", []
@@ -5172,25 +5359,43 @@ def first_error(events: Sequence[ServerEvent]) -> ServerEvent | None:
     return next((event for event in events if event.error is not None), None)
 
 
+# ---- Connections: http.client opens them, with their TLS and their proxy, and they are kept for the next call
+
+
 class Route(NamedTuple):
     """How one origin is reached."""
 
     secure: bool
     host: str
     port: int
-    proxy: tuple[str, int] | None
-    proxy_headers: dict[str, str]
+    host_header: str
     name: str
+    proxy: tuple[str, int] | None = None
+    proxy_headers: dict[str, str] = {}
+
+    @property
+    def is_relayed(self) -> bool:
+        """Whether a proxy is handed the request itself, and not a tunnel."""
+        return self.proxy is not None and not self.secure
 
 
 PORTS = {"http": 80, "https": 443}
+
+
+def host_header(scheme: str, host: str, port: int) -> str:
+    if ":" in host:
+        host = f"[{host.partition('%')[0]}]"  # an IPv6 address, without its zone
+    elif not host.isascii():
+        host = host.encode("idna").decode()
+    return host if port == PORTS[scheme] else f"{host}:{port}"
 
 
 def find_route(scheme: str, authority: str) -> Route:
     import urllib.request
 
     origin = urlsplit(f"{scheme}://{authority}")
-    direct = Route(scheme == "https", origin.hostname or "", origin.port or PORTS[scheme], None, {}, authority)
+    host, port = origin.hostname or "", origin.port or PORTS[scheme]
+    direct = Route(scheme == "https", host, port, host_header(scheme, host, port), authority)
     address = urllib.request.getproxies().get(scheme)
     if not address or urllib.request.proxy_bypass(authority):
         return direct
@@ -5214,36 +5419,6 @@ def split_url(url: str) -> tuple[str, str, str]:
     return parts.scheme, parts.netloc, quote(utf8(target), safe="%/?:@!$&'()*+,;=[]")
 
 
-def in_one_piece(connection: Any, method: str, target: str, body: bytes | None, headers: dict[str, str]) -> bytes:
-    """A request as http.client writes it. It would send head and body apart, which costs a packet and a wake-up."""
-    pieces: list[bytes] = []
-    connection.send = pieces.append
-    try:
-        connection.request(method, target, body, {name: utf8(value) for name, value in headers.items()})
-    finally:
-        del connection.send
-    return b"".join(pieces)
-
-
-def read_body(response: http.client.HTTPResponse, limit: int, arrivals: list[tuple[int, float]] | None) -> bytes:
-    """A reply's body. For a stream, `arrivals` is told when each piece came."""
-    too_large = response.length is not None and response.length > limit
-    if response.length is not None and not too_large and arrivals is None:
-        return response.read()
-    body = bytearray()
-    while not too_large and (block := response.read1(65536)):
-        body += block
-        too_large = len(body) > limit
-        if arrivals is not None:
-            arrivals.append((len(body), time.monotonic()))
-    if too_large:
-        raise Failure("provider_protocol", f"the reply is larger than the limit of {limit // MB} MB")
-    if response.length:
-        raise ConnectionAbortedError("the reply ended early")
-    response.close()
-    return bytes(body)
-
-
 def tls_context(certificate: ClientCertificate | None) -> ssl.SSLContext:
     import ssl
 
@@ -5257,11 +5432,68 @@ def tls_context(certificate: ClientCertificate | None) -> ssl.SSLContext:
     return context
 
 
+class Connection:
+    """One connection, which one thread uses at a time."""
+
+    def __init__(self, route: Route, context: ssl.SSLContext | None) -> None:
+        import http.client
+
+        host, port = route.proxy or (route.host, route.port)
+        self.route = route
+        if not route.secure:
+            self.opener = http.client.HTTPConnection(host, port)
+            return
+        self.opener = http.client.HTTPSConnection(host, port, context=context)
+        if route.proxy:
+            self.opener.set_tunnel(route.host, route.port, route.proxy_headers)
+
+    def open(self, seconds: float) -> None:
+        self.opener.timeout = seconds
+        self.opener.connect()
+        self.opener.sock.settimeout(None if os.name == "posix" else MAX_TIMEOUT_MS / 1000)
+
+    @property
+    def is_open(self) -> bool:
+        return self.opener.sock is not None
+
+    def close(self) -> None:
+        self.opener.close()
+
+    def cut_off(self) -> None:
+        cut_off(self.opener.sock)
+
+    def has_hung_up(self) -> bool:
+        """Whether the server has closed it while it was idle: it has nothing else to send."""
+        return is_readable(self.opener.sock)
+
+    def send(self, request: HttpRequest, target: str) -> None:
+        import socket
+
+        data = request_bytes(request, self.route.host_header, target)
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # a refusal may be waiting to be read
+            self.opener.sock.sendall(data)
+        if hasattr(socket, "TCP_QUICKACK"):  # else a server that writes head and body apart stalls 40 ms a call
+            self.opener.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+    def receive(self, limit: int, start: float) -> HttpResponse:
+        body, arrivals = bytearray(), []
+        with self.opener.sock.makefile("rb") as file:
+            reply = ReplyReader(file)
+            for block in reply.blocks(limit):
+                body += block
+                check_reply_size(len(body), limit)
+                arrivals.append((len(body), elapsed_ms(start)))
+        if not reply.stays_open:
+            self.close()
+        via = f" from {self.route.name}" if self.route.is_relayed else ""
+        return HttpResponse(reply.status, reply.headers, bytes(body), via, elapsed_ms(start), arrivals)
+
+
 class Http:
     """Safe to call from many threads."""
 
     def __init__(self) -> None:
-        self.idle: dict[tuple[str, str, ClientCertificate | None], deque[http.client.HTTPConnection]] = {}
+        self.idle: dict[tuple[str, str, ClientCertificate | None], deque[Connection]] = {}
         self.route = functools.cache(find_route)
         self.watchdog = Watchdog()
         self.lock = threading.Lock()
@@ -5286,12 +5518,12 @@ class Http:
         self._prepare(request)
         start = time.monotonic()
         for _ in range(6):
-            response = self._exchange(request, start + timeout, timeout, limit)
+            response = self._exchange(request, start, timeout, limit)
             if (encoding := response.headers.get("content-encoding", "identity")).lower() not in ("identity", ""):
                 message = f"the reply is compressed with {clip(encoding)} (remove any Accept-Encoding header)"
                 raise Failure("provider_protocol", message)
             if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
-                return response._replace(latency_ms=elapsed_ms(start), started=start)
+                return response
             request = self._redirected(request, response)
         raise Failure("provider_protocol", "more than 5 redirects")
 
@@ -5308,100 +5540,61 @@ class Http:
             return request._replace(method="GET", url=url, body=None)
         return request._replace(url=url)
 
-    def _exchange(self, request: HttpRequest, end: float, timeout: float, limit: int) -> HttpResponse:
+    def _exchange(self, request: HttpRequest, start: float, timeout: float, limit: int) -> HttpResponse:
+        """A request is sent once. If its connection drops, the server may have acted on it, so that is an attempt."""
         import http.client
-        import ssl
 
         scheme, authority, target = split_url(request.url)
         name, idle = authority, self.idle.setdefault((scheme, authority, request.certificate), deque())
         try:
             route = self.route(scheme, authority)
             name = route.name
-            if route.proxy and not route.secure:
+            if route.is_relayed:
                 target = f"{scheme}://{authority}{target}"
                 request = request._replace(headers={**request.headers, **route.proxy_headers})
-            response = self._on_any_connection(route, idle, request, target, end, limit)
-            return response._replace(via=f" from {name}") if route.proxy and not route.secure else response
-        except ssl.SSLCertVerificationError as error:
-            message = f"{name}: bad certificate: {error.verify_message} (for a private CA, set SSL_CERT_FILE)"
-            raise Failure("provider_unavailable", message) from None
+            while (connection := take(idle)) and connection.has_hung_up():
+                connection.close()
+            connection = connection or Connection(route, self.contexts.get(request.certificate))
+            response = self._ask(connection, request, target, start, start + timeout, limit)
         except (OSError, http.client.HTTPException, ValueError) as error:
-            if time.monotonic() >= end:
-                message = f"{name}: timed out after {duration(timeout)}"
-                raise Failure("provider_timeout", message, retriable=True) from None
-            cause = clip(getattr(error, "strerror", None) or str(error), 200)
-            raise Failure("provider_unavailable", f"no answer from {name}: {cause}", retriable=True) from None
-
-    def _on_any_connection(
-        self, route: Route, idle: deque[Any], request: HttpRequest, target: str, end: float, limit: int
-    ) -> HttpResponse:
-        """A request is sent once. If its connection drops, the server may have acted on it, so that is an attempt."""
-        while (connection := take(idle)) and has_hung_up(connection.sock):
-            connection.close()
-        connection = connection or self._connect(route, request.certificate)
-        response = self._on_connection(connection, request, target, end, limit)
-        if connection.sock is not None:
+            raise self._no_answer(name, error, timeout, time.monotonic() >= start + timeout) from None
+        if connection.is_open:
             idle.append(connection)
         return response
 
-    def _connect(self, route: Route, certificate: ClientCertificate | None) -> http.client.HTTPConnection:
-        import http.client
-
-        host, port = route.proxy or (route.host, route.port)
-        if not route.secure:
-            return http.client.HTTPConnection(host, port)
-        connection = http.client.HTTPSConnection(host, port, context=self.contexts[certificate])
-        if route.proxy:
-            connection.set_tunnel(route.host, route.port, route.proxy_headers)
-        return connection
-
-    def _on_connection(
-        self, connection: http.client.HTTPConnection, request: HttpRequest, target: str, end: float, limit: int
+    def _ask(
+        self, connection: Connection, request: HttpRequest, target: str, start: float, end: float, limit: int
     ) -> HttpResponse:
-        held, response, seconds = connection.sock, None, max(end - time.monotonic(), 0.001)
-        with self.watchdog.watch(seconds, lambda: cut_off(held or connection.sock)) as deadline:
+        seconds = max(end - time.monotonic(), 0.001)
+        with self.watchdog.watch(seconds, connection.cut_off) as deadline:
             try:
-                if held is None:
-                    connection.timeout = seconds
-                    connection.connect()
-                    held = connection.sock  # http.client lets go of it while a last reply is still being read
-                    held.settimeout(None if os.name == "posix" else MAX_TIMEOUT_MS / 1000)
-                response = self._ask(connection, request, target)
-                headers = {name.lower(): value for name, value in response.getheaders()}
-                arrivals: list[tuple[int, float]] = []
-                is_stream = is_event_stream(headers.get("content-type", ""))
-                body = read_body(response, limit, arrivals if is_stream else None)
+                if not connection.is_open:
+                    connection.open(seconds)
+                if self.watchdog.stopped.is_set():
+                    raise ConnectionAbortedError("the run was stopped")
+                connection.send(request, target)
+                response = connection.receive(limit, start)
                 if deadline.expired:  # a cut-off reply with no stated length looks whole
                     raise TimeoutError
             except BaseException:
                 connection.close()
-                if response is not None:
-                    response.close()
                 raise
-        return HttpResponse(response.status, headers, body, arrivals=arrivals)
+        return response
 
-    def _ask(self, connection: http.client.HTTPConnection, request: HttpRequest, target: str) -> Any:
-        import socket
+    @staticmethod
+    def _no_answer(name: str, error: Exception, timeout: float, is_late: bool) -> Failure:
+        import ssl
 
-        if self.watchdog.stopped.is_set():
-            raise ConnectionAbortedError("the run was stopped")
-        headers = {"user-agent": f"domarinn/{__version__}", **request.headers}
-        with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # a refusal may be waiting to be read
-            connection.sock.sendall(in_one_piece(connection, request.method, target, request.body, headers))
-        if hasattr(socket, "TCP_QUICKACK"):  # else a server that writes head and body apart stalls 40 ms a call
-            connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-        return connection.getresponse()
+        if isinstance(error, ssl.SSLCertVerificationError):
+            message = f"{name}: bad certificate: {error.verify_message} (for a private CA, set SSL_CERT_FILE)"
+            return Failure("provider_unavailable", message)
+        if is_late:
+            return Failure("provider_timeout", f"{name}: timed out after {duration(timeout)}", retriable=True)
+        cause = clip(getattr(error, "strerror", None) or str(error), 200)
+        return Failure("provider_unavailable", f"no answer from {name}: {cause}", retriable=True)
 
 
-def checked_headers(headers: Json) -> dict[str, str]:
-    """Lower-case the names, so that one header replaces another, and keep a value from starting a new header."""
-    for name, value in headers.items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
-            raise Failure("render_failed", f"{quoted(name)} is not a valid header name")
-        if re.search(r"[\r\n\0]", printed(value)):
-            raise Failure("render_failed", f'the header "{name}" holds a newline, so it is not sent')
-    return {name.lower(): printed(value) for name, value in headers.items()}
-
+# ---- Signing: AWS's Signature Version 4
 
 AWS_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -5472,7 +5665,7 @@ def sign_v4(request: HttpRequest, login: AwsLogin, region: str, moment: str = ""
 PYTHON_HOST = r'''
 import sys
 here = [sys.path.pop(0)] if sys.path[0] == "" else []
-import importlib, importlib.util, json, os, re, traceback
+import importlib, importlib.util, json, os, re
 sys.path += here
 requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -5554,6 +5747,7 @@ def answer(request):
 try:
     function, loop = getattr(load(), name), None
 except BaseException:
+    import traceback
     traceback.print_exc()
     sys.stderr.flush()
     os._exit(1)
@@ -5563,6 +5757,7 @@ for line in requests:
     try:
         text = json.dumps(answer(json.loads(line)), allow_nan=False, default=plain)
     except BaseException as error:
+        import traceback
         message = "%s: %s" % (type(error).__name__, error)
         if isinstance(error, SystemExit):
             message = "%s called sys.exit(%r); return an answer, or raise an exception" % (name, error.code)
@@ -5631,14 +5826,13 @@ class Launch(NamedTuple):
 
 
 class Child:
-    """A running program. Threads drain its pipes, so that no flood, hang or grandchild can block us."""
+    """A running program. No flood, hang or grandchild can block us: we never wait on its pipes without a limit."""
 
     def __init__(self, launch: Launch) -> None:
         import subprocess
 
         self.launch, self.errors, self.killed = launch, b"", False
         self.printed = bytearray()  # for the last request
-        self.blocks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         marks = {"DOMARINN_PROTOCOL": "1", **({"DOMARINN_PERSISTENT": "1"} if launch.persistent else {})}
         inherited = without(dict(os.environ), ["DOMARINN_PERSISTENT"])
         try:
@@ -5657,15 +5851,12 @@ class Child:
             raise Failure("exec_failed", f"cannot start {quoted(launch.command[0])}: {cause}", halts=absent) from None
         self.error_reader = threading.Thread(target=self._drain_errors, daemon=True)
         self.error_reader.start()
-        threading.Thread(target=self._drain_output, daemon=True).start()
+        pipe: Any = self.process.stdout
+        self.output: IO[bytes] = pipe.raw if os.name == "posix" else through_socket(pipe)
 
-    def _drain_output(self) -> None:
-        with self.process.stdout as pipe:
-            while not self.killed and (block := pipe.read1(65536)):
-                self.blocks.put(block)
-                while self.blocks.qsize() > 64 and not self.killed:  # a flood waits in the pipe, not in our memory
-                    time.sleep(0.001)
-        self.blocks.put(b"")
+    def next_block(self, seconds: float = 0) -> bytes | None:
+        """More of what it prints: empty once that has ended, and None if nothing comes in time."""
+        return self.output.read(BLOCK_BYTES) if is_readable(self.output, seconds) else None
 
     def _drain_errors(self) -> None:
         with self.process.stderr as pipe:
@@ -5700,9 +5891,8 @@ class Child:
         output, exited = bytearray(), False
         self.printed = output
         while time.monotonic() < end:
-            try:
-                block = self.blocks.get(timeout=0.05)
-            except queue.Empty:
+            block = self.next_block(0.05)
+            if block is None:
                 if exited:  # only a grandchild holds the pipe open
                     break
                 exited = self.process.poll() is not None
@@ -5804,23 +5994,26 @@ class Programs:
 
     def _idle_child(self, launch: Launch) -> Child | None:
         while child := take(self.idle.setdefault(launch, deque())):
-            self._check_in_step(child)
-            if child.process.poll() is None:
+            if self._is_waiting(child):
                 return child
             self._end(child)
         return None
 
     @staticmethod
-    def _check_in_step(child: Child) -> None:
-        """A line too many means that earlier answers may have gone to the wrong cases."""
-        if not child.blocks.empty() and (extra := child.blocks.get().decode("utf-8", "replace").strip()):
+    def _is_waiting(child: Child) -> bool:
+        """False if it has left. A line too many means that earlier answers may have gone to the wrong cases."""
+        block = child.next_block()
+        if block is None:
+            return True
+        if extra := block.decode("utf-8", "replace").strip():
             failure = child.failure(f"printed {quoted(extra)} unasked (print one line a request)")
             failure.halts = True
             raise failure
+        return bool(block)
 
     def check_in_step(self) -> None:
         for child in itertools.chain.from_iterable(self.idle.values()):
-            self._check_in_step(child)
+            self._is_waiting(child)
 
     def _start(self, launch: Launch, end: float, timeout: float) -> Child:
         child = Child(launch)
@@ -5839,6 +6032,7 @@ class Programs:
 
     def _end(self, child: Child) -> None:
         child.kill()
+        child.output.close()
         if child in self.running:
             self.running.discard(child)
             self.guard.toggle(child.process.pid)
@@ -5856,6 +6050,8 @@ class Programs:
             if child in idle:
                 child.wait(end - time.monotonic())
             child.kill()
+            if child in idle:  # any other is still being read
+                child.output.close()
             child.error_reader.join(max(end - time.monotonic(), 0))
         self.guard.close()
 
@@ -6081,7 +6277,10 @@ class Scheduler:
         return self.workers.start(partial(function, *arguments))
 
     def run(self, streams: Iterable[Iterator[Work]], window: int, tick: Callable[[], None]) -> None:
-        """Run every case. The streams take turns, each with at most `window` cases underway."""
+        """Run every case. The streams take turns, each with at most `window` cases underway.
+
+        `tick` is called before each wait, and between stages.
+        """
         waiting = deque(map(Stream, streams))
         try:
             while waiting or self.active:
@@ -6096,11 +6295,12 @@ class Scheduler:
                 elif self.next_stage.waiters:
                     stage, self.next_stage = self.next_stage, Event()
                     self.settle(stage)
+                    tick()
                 elif self.idlers:
                     self.settle(self.idlers.pop(0))
                 else:
-                    self._wait()
                     tick()
+                    self._wait()
         finally:
             self.workers.stop()
             self.workers = Workers()
@@ -6366,6 +6566,12 @@ CREATE TABLE IF NOT EXISTS entries (
 ADD_ENTRIES = "INSERT OR IGNORE INTO entries VALUES "  # the first write wins
 REPLACE_ENTRIES = "REPLACE INTO entries VALUES "
 ENTRY_VALUES = "(?, ?, ?, ?, ?, ?, ?, ?, ?)"
+# Entries for a replay, which needs no request. A long reply is left out, so that few of those are held at once.
+READ_AHEAD = """
+SELECT key, kind, model, created_at, latency_ms, empty_reason, script,
+    CASE WHEN length(reply) < 20000 THEN reply END, ''
+FROM entries WHERE key IN ({})
+"""
 
 
 def check_format(found: Any, known: int, what: str) -> None:
@@ -6455,6 +6661,8 @@ class Cache:
         self.path, self.warn, self.writable = folder / CACHE_FILE, warn, True
         self.pending: dict[str, Entry] = {}
         self.replacing: set[str] = set()  # those of the pending keys that replace what is stored
+        self.expected: set[str] = set()
+        self.read_ahead: dict[str, Entry | None] = {}  # None for a key that is not stored
         self.flushed = 0.0
         if create and not os.path.exists(self.path):
             make_state_folder(folder, "set --cache-dir or DOMARINN_CACHE_DIR, or pass --no-cache")
@@ -6510,24 +6718,41 @@ class Cache:
                 self.database = self._set_aside(clip(str(error), 60))
         return []
 
+    def expect(self, key: str) -> None:
+        """Note a key that is about to be asked for. Such keys are read together, which costs far less."""
+        self.expected.add(key)
+
     def get(self, key: str) -> Entry | None:
         if key in self.pending:
             return self.pending[key]
-        if not self.database.in_transaction:  # reads share one until the next flush: its locks cost more than a read
-            self.query("BEGIN")
+        if key in self.expected:
+            self._read_expected()
+        if key in self.read_ahead:
+            return self.read_ahead.pop(key)
         rows = self.query("SELECT * FROM entries WHERE key = ?", key)
-        return Entry._make(rows[0]) if rows else None
+        return Entry(*rows[0]) if rows else None
+
+    def _read_expected(self) -> None:
+        keys = list(self.expected)
+        self.expected.clear()
+        self.read_ahead = dict.fromkeys(keys)
+        for start in range(0, len(keys), self.BATCH):
+            batch = keys[start : start + self.BATCH]
+            for row in self.query(READ_AHEAD.format(", ".join("?" * len(batch))), *batch):
+                entry = self.read_ahead[row[0]] = Entry(*row)
+                if entry.reply is None:
+                    del self.read_ahead[entry.key]
 
     def put(self, entry: Entry, *, replace: bool = False) -> None:
         """Answers that arrive in a rush share one commit, which costs more than all else that a case does."""
         self.pending[entry.key] = entry
+        self.read_ahead.pop(entry.key, None)
         if replace:
             self.replacing.add(entry.key)
         if len(self.pending) == self.BATCH or time.monotonic() > self.flushed + self.PATIENCE:
             self.flush()
 
     def flush(self) -> None:
-        self.database.rollback()
         added = [entry for entry in self.pending.values() if entry.key not in self.replacing]
         replaced = [self.pending[key] for key in self.replacing]
         for statement, entries in ((ADD_ENTRIES, added), (REPLACE_ENTRIES, replaced)):
@@ -6539,6 +6764,7 @@ class Cache:
 
     def drop(self, key: str) -> None:
         self.flush()
+        self.read_ahead.pop(key, None)
         if self.writable:
             self.query("DELETE FROM entries WHERE key = ?", key)
 
@@ -6956,6 +7182,7 @@ class Reply(NamedTuple):
     messages: Sequence[Json] = ()  # an agent's own steps on the way to this answer
     whole_text: str | None = None  # all that the model wrote, where it is unclear which part is reasoning
     sent_back: Any = None  # the turn in the vendor's own form, with all that it wants to see again in later turns
+    is_paused: bool = False  # the server goes on with this turn if it is sent back
 
 
 # How far the cache is trusted with a request.
@@ -6983,6 +7210,7 @@ class Request(NamedTuple):
     script: str | None = None  # a fingerprint of the program's files
     unkeyed_values: str | None = None  # a fingerprint of the variables that matter, but are not in the key
     latest: str | None = None  # for a later step of a conversation: how its newest turn begins
+    short_form: Json | None = None  # all that went into `shown`, in fewer words; it is keyed in its place
     timed: bool = False  # a latency budget rests on it
     batch: tuple[str, Callable[[list[str]], Request]] | None = None  # its item, and a request for many items
 
@@ -7175,7 +7403,6 @@ class LiveCaller:
 
 REPRODUCIBLE_EMPTIES = frozenset({"truncated", "tool_use_only", "output_expr_empty"})
 WITHDRAWN = "withdrawn"  # marks an entry that only stands in the place of an outdated one
-DAMAGED_ENTRY_IS_A_MISS = contextlib.suppress(Failure, ValueError, LookupError, TypeError)
 
 
 class CacheKey(NamedTuple):
@@ -7188,7 +7415,7 @@ class CacheKey(NamedTuple):
 
 def cache_key(request: Request, sample: Json) -> CacheKey:
     """`sample` is the repeat index and the test's salt."""
-    keyed = {"sent": request.shown, **request.keyed, **sample}
+    keyed = {"sent": request.short_form or request.shown, **request.keyed, **sample}
     material, unkeyed_values = canonical_json(keyed), request.unkeyed_values
     if CREDENTIALS.found_in(material):
         masked = CREDENTIALS.dump(keyed, canonical_json)
@@ -7198,6 +7425,12 @@ def cache_key(request: Request, sample: Json) -> CacheKey:
     if request.latest is not None:  # each step holds all those before it, so entries would grow with the square
         material = canonical_json({"sent": {"sha256": sha256(material), "latest": request.latest}})
     return CacheKey(sha256(material), material, unkeyed_values)
+
+
+def shortened_for_key(value: Any) -> Any:
+    """A hash of part of a request, unless it holds a credential, which `cache_key` must see in order to mask it."""
+    text = canonical_json(value)
+    return value if CREDENTIALS.found_in(text) else sha256(text)[:32]
 
 
 @lru_cache(maxsize=64)
@@ -7216,11 +7449,14 @@ def request_gist(shown: Any) -> str:
     return quoted(next(filter(None, parts), dig(shown, "url")), 120)
 
 
-def cache_miss(request: Request, key: str | None, outage: str | None) -> Failure:
+def cache_miss(request: Request, key: str | None, outage: str | None, is_outdated: bool) -> Failure:
     if key is None:
         why = "a latency budget needs a live call" if request.timed else "a program is cached only with a cache_salt"
     elif outage:
         why = outage
+    elif is_outdated:
+        advice = "record it again; if it reads a variable that is named like a credential, that may have changed"
+        why = f"what is stored for {request_gist(request.shown)} no longer holds (key {key[:12]}; {advice})"
     else:
         advice = "record it, also after a salt or a variable changes"
         why = f"this request is new: {request_gist(request.shown)} (key {key[:12]}; {advice})"
@@ -7265,11 +7501,13 @@ class Caller:
         return self._replayed(request, key, cache.get(key.hash)) or await self._from_shared(cache, request, key)
 
     async def call(self, request: Request, sample: Json) -> CompletedCall:
-        if request.caching == UNCACHED:
-            return await self._fetch(request, None)
-        key = cache_key(request, sample)
-        if (cache := self._cache_for(request)) is None:
-            return await self._fetch(request, key.hash)
+        cache = self._cache_for(request)
+        key = None if request.caching == UNCACHED else cache_key(request, sample)
+        if cache and key and not self._must_renew(request, key):
+            cache.expect(key.hash)
+        await self.scheduler.in_step()
+        if not (cache and key):
+            return await self._fetch(request, key.hash if key else None)
         if request.caching == RENEWED:
             completed = await self._fetch(request, key.hash)
             await self._store(cache, request, key, completed, replace=True)
@@ -7316,7 +7554,7 @@ class Caller:
         if self.dry_run:
             self.dry_run(request, key)
         if self.dry_run or (self.options.cache_only and not runs_again):
-            raise cache_miss(request, key, self.shared.outage if self.shared else None)
+            raise cache_miss(request, key, self.shared.outage if self.shared else None, key in self.outdated)
         return (await self.live.call(request))._replace(key=key)
 
     async def _store(
@@ -7355,9 +7593,11 @@ class Caller:
         if entry is None:
             return None
         if self._is_current(request, key, entry):
-            with DAMAGED_ENTRY_IS_A_MISS:
+            try:
                 stored = parse_json(entry.reply)
                 return CompletedCall(request.parse(stored), entry.latency_ms, 0, entry.key, entry.created_at, stored)
+            except (Failure, ValueError, LookupError, TypeError):
+                pass  # a damaged entry is a miss
         self.outdated.add(key.hash)
         return None
 
@@ -7422,16 +7662,6 @@ class CallLog:
         return completed
 
 
-def total_usage(calls: Sequence[Call]) -> Json | None:
-    """The sum of the tokens that the calls reported, or None if none did."""
-    if len(calls) == 1:
-        return calls[0].usage
-    total = Counter[str]()
-    for call in calls:
-        total.update(call.usage or {})
-    return dict(total) or None
-
-
 # ======================================================================================================================
 # Providers: what they share, and `echo`, `exec`, `python` and `http`
 # ======================================================================================================================
@@ -7464,6 +7694,10 @@ class CaseInputs(NamedTuple):
 
     def test_names(self) -> Json:
         return {"id": self.names.test_id, "tags": list(self.tags)}
+
+    def vars_for_judge(self) -> str:
+        """What stands for the question where there is no prompt. A judge is never told how to sign in to a provider."""
+        return CREDENTIALS.dump(without(self.vars, self.suite.credential_vars), indented_json)
 
 
 def registered(table: dict[str, Any], *names: str) -> Callable[[type[R]], type[R]]:
@@ -8481,7 +8715,7 @@ VARIABLES = either(lambda value: isinstance(value, list), list_of(VARIABLE, fill
 
 
 class RequestSpec(SignInSpec):
-    path: Any = key(URL_TEMPLATE._replace(read=SHARED_TEXT.read), "replaces the path that follows base_url")
+    path: Any = key(Shape(SHARED_TEXT.read, URL_TEMPLATE.schema), "replaces the path that follows base_url")
     query: Json = key(HEADERS, "query parameters", {})
     headers: Json = key(HEADERS, "replace ours, ignoring case", {})
     body: Json = key(refined(mapping(VAR.read), checked_templates), "merged into the body last", {})
@@ -9113,23 +9347,22 @@ class OpenAI(ChatModel):
         thought = text_or_none(message.get("reasoning_content")) or text_or_none(message.get("reasoning"))
         if isinstance(content, list):
             thought = thought or joined_parts(content, "thinking") or None
-        if not all(isinstance(call, dict) for call in as_list(message.get("tool_calls"))):
-            raise self.not_an_answer(data)
-        text, calls = joined_parts(content, "text"), self._calls(message)
+        text, calls = joined_parts(content, "text"), self._calls(message, data)
         if not text and dig(data, "usage", "completion_tokens_details", "reasoning_tokens"):
             thought = thought or ""
         reply = self.reply(data, text, thought, calls, choice.get("finish_reason"), usage, message)
         return reply._replace(empty_reason="refusal") if message.get("refusal") else reply
 
-    @staticmethod
-    def _calls(message: Json) -> list[Json]:
-        calls = as_list(message.get("tool_calls"))
-        if not calls and message.get("function_call"):  # the older form
-            calls = [{"function": message["function_call"]}]
-        return [
-            tool_call(dig(call, "id"), dig(call, "function", "name"), dig(call, "function", "arguments"))
-            for call in calls
-        ]
+    def _calls(self, message: Json, data: Json) -> list[Json]:
+        given = as_list(message.get("tool_calls"))
+        if not given and message.get("function_call"):  # the older form
+            given = [{"function": message["function_call"]}]
+        calls = []
+        for call in given:
+            if not isinstance(call, dict):
+                raise self.not_an_answer(data)
+            calls.append(tool_call(call.get("id"), dig(call, "function", "name"), dig(call, "function", "arguments")))
+        return calls
 
 
 class Responses(OpenAI):
@@ -9248,6 +9481,13 @@ class Anthropic(ChatModel):
         speed = 2 if dig(reply, "usage", "speed") == "fast" else 1
         is_counted = region_factor(self.target.model or "") != 1
         return speed * 1.1 if dig(reply, "usage", "inference_geo") == "us" and not is_counted else speed
+
+    def finished(self, reply: Reply) -> Reply:
+        """The server pauses a turn when its own tools, such as web search, take long."""
+        can_go_on = reply.stop_reason == "pause_turn" and reply.sent_back and not reply.tool_calls
+        if can_go_on and "pause_turn" not in self.accept_stop_reasons:
+            return reply._replace(is_paused=True, empty_reason=None)
+        return super().finished(reply)
 
     def is_token(self, event: Any) -> bool:
         return bool(dig(event, "type") == "content_block_delta")
@@ -9608,6 +9848,8 @@ class Judge:
         decisions = {dump_json([dig(verdict, name) for name in decisive]) for verdict in verdicts}
         if len(decisions) > 1:
             return f"the judge gave verdicts that disagree: {quoted(verdicts, 200)}"
+        if reply.is_paused:
+            return "the judge gave no verdict: it paused its turn"
         if reply.empty_reason in ("refusal", "content_filter"):
             category = dig(reply.raw, "stop_details", "category")
             detail = f", of the category {quoted(category)}" if category else ""
@@ -9924,6 +10166,11 @@ class Evidence(NamedTuple):
         return self.replies[-1]
 
     @property
+    def size(self) -> int:
+        """About how many characters a case holds while it waits."""
+        return len(self.text) * (1 + len(self.case["messages"])) if self.is_conversation else len(self.text)
+
+    @property
     def other_texts(self) -> list[str]:
         """What a prohibition must see besides the answer: earlier answers, and text that may not be reasoning."""
         texts = [as_text(reply.output) for reply in self.replies[:-1]]
@@ -10058,10 +10305,15 @@ class Assertion(AssertionSpec):
             raise Invalid(f"{self.type} with `negate: true` is a double negative (keep one of them)")
         if self.transform and not self.reads_text:
             raise Invalid(f"{kind} does not read the output, so it takes no transform")
-        dynamic = {name: values[name] for name in self.rendered_keys if name in values and templates_in(values[name])}
-        values.update(kind=kind, negated=self.negate or kind != self.type, dynamic=dynamic)
-        if not dynamic:
-            values.update(self._comparable({name: values[name] for name in self.rendered_keys if name in values}))
+        values["kind"] = kind
+        values["negated"] = self.negate or kind != self.type
+        values["dynamic"] = {}
+        for name in filter(values.__contains__, self.rendered_keys):
+            if templates_in(values[name]):
+                self.dynamic[name] = values[name]
+            else:
+                values[name] = self._comparable(values[name])
+        if not self.dynamic:
             self.check_values()
 
     def check_values(self) -> None:
@@ -10071,7 +10323,7 @@ class Assertion(AssertionSpec):
         """A fingerprint of the files that it runs."""
         return None
 
-    def _comparable(self, expected: Json) -> Json:
+    def _comparable(self, expected: Any) -> Any:
         return composed(expected) if self.composes else expected
 
     def with_values(self, **values: Any) -> Any:
@@ -10201,6 +10453,7 @@ class TextSearch(Assertion):
     """A search for literal text. A mistake in its value is refused, since a negated check would pass for ever."""
 
     seeks_text = True
+    unfilled: Sequence[str] = ()  # those of its texts that look like templates
 
     def texts(self) -> Sequence[Any]:
         raise NotImplementedError
@@ -10233,11 +10486,13 @@ class TextSearch(Assertion):
         return ready
 
     def check(self, source: Source) -> None:
-        vars(self)["unfilled"] = [text for text in self.texts() if type(text) is UnfilledLiteral]
+        for text in self.texts():
+            if type(text) is UnfilledLiteral:
+                vars(self)["unfilled"] = [*self.unfilled, text]
         super().check(source)
 
     def check_use(self, suite: SuiteSpec, variables: Json, warn: Warnings) -> None:
-        for text in vars(self)["unfilled"]:
+        for text in self.unfilled:
             self._check_unfilled(text, variables, warn)
 
     def _check_unfilled(self, text: str, variables: Json, warn: Warnings) -> None:
@@ -10399,10 +10654,7 @@ class Length(Assertion):
 
 
 def schema_mismatch(schema: Schema | None, value: Any) -> str | None:
-    try:
-        return schema.mismatch(value) if schema else None
-    except RecursionError:
-        raise Failure("assert_failed", "the schema refers to itself without end") from None
+    return schema.mismatch(value) if schema else None
 
 
 @assertion("is-json", "contains-json")
@@ -10762,7 +11014,8 @@ class ToolSequence(Assertion):
     )
     match: str = key(choice("in_order", "exact", "any_order"), "only `exact` forbids other calls", "in_order")
 
-    def _steps(self) -> list[CalledTool]:
+    @cached_property
+    def steps(self) -> list[CalledTool]:
         steps = [{"name": step} if isinstance(step, str) else step for step in self.value]
         return [
             CalledTool(type=self.type, negated=self.negated, name=step["name"], args=step.get("args", {}))
@@ -10781,7 +11034,7 @@ class ToolSequence(Assertion):
 
     def check_use(self, suite: SuiteSpec, variables: Json, warn: Warnings) -> None:
         if not isinstance(self.value, Template):
-            for step in self._steps():
+            for step in self.steps:
                 step.check_use(suite, variables, warn)
 
     def _is_taken(self, steps: Sequence[CalledTool], calls: Sequence[Json]) -> bool:
@@ -10793,7 +11046,7 @@ class ToolSequence(Assertion):
         return all(any(map(step.matches, later_calls)) for step in steps)
 
     def examine(self, evidence: Evidence) -> Finding:
-        steps, calls = self._steps(), evidence.seen_tool_calls()
+        steps, calls = self.steps, evidence.seen_tool_calls()
         with_args = {step.name for step in steps if step.args}
         taken = path_text(call_text(call) if call["name"] in with_args else call["name"] for call in calls)
         if self._is_taken(steps, calls):
@@ -10996,7 +11249,7 @@ class Checker(Program, Graded):
     cache_salt: str | None = key(SALT, 'lets its verdicts be cached: any text, or "$digest: GLOB"')
 
     def error_class(self, failure: Failure) -> str:
-        return failure.kind if failure.kind in ("cache_miss", "max_cost_reached") else "checker_failed"
+        return failure.kind_or("checker_failed")
 
     def outside_inputs(self, suite: Suite) -> Any:
         return self.script(suite.folder)
@@ -11089,7 +11342,7 @@ class Rubric(Graded, TextReference):
         sections = []
         if shows_prompt and not evidence.is_conversation:
             inputs = evidence.inputs
-            asked = prompt_text(inputs.prompt) if inputs.prompt else indented_json(inputs.vars)
+            asked = prompt_text(inputs.prompt) if inputs.prompt else inputs.vars_for_judge()
             sections.append(f"QUESTION\n{fenced(asked)}")
         if "context" in self.given():
             passages = [printed(passage) for passage in as_list(self.context)]
@@ -11199,10 +11452,8 @@ class Similar(Graded, TextReference):
     async def grade(self, evidence: Evidence, log: CallLog) -> Finding:
         if is_blank(evidence.text):
             return Finding(False, "the answer is blank, so it was not embedded", final=True)
-        model, timeout = (
-            self.helper(evidence.inputs.suite),
-            self.helper(evidence.inputs.suite).timeout(evidence.inputs.suite),
-        )
+        model = self.helper(evidence.inputs.suite)
+        timeout = model.timeout(evidence.inputs.suite)
         pending = log.caller.scheduler.spawn(log.call("embedding", model.embed(evidence.text, timeout)))
         try:
             reference = (await log.call("embedding", model.embed(printed(self.value), timeout))).reply.output
@@ -11226,16 +11477,15 @@ class Similar(Graded, TextReference):
 def assertion_result(
     check: Assertion, status: str, score: float | None, reason: str, details: Any = None
 ) -> AssertionResult:
-    result = AssertionResult(
-        kind=check.kind,
-        status=status,
-        score=score,
-        weight=check.weight,
-        reason=reason,
-        criteria=check.criteria,
-        details=details,
-        metric=check.metric,
-    )
+    result = AssertionResult()
+    result.kind = check.kind
+    result.status = status
+    result.score = score
+    result.weight = check.weight
+    result.reason = reason
+    result.criteria = check.criteria
+    result.details = details
+    result.metric = check.metric
     if check.turn:
         result.turn = check.turn
     if check.required:
@@ -11272,9 +11522,7 @@ def require_evidence(check: Assertion, evidence: Evidence) -> None:
         if isinstance(check, CalledTool) and check.garbling(evidence):
             return  # it fails with a better reason
         raise BrokenOnOutput(f"the answer is blank ({reply.empty_reason}), so it is no evidence for a negated check")
-    if not check.reads_text or not (check.negated or check.needs_whole_answer):
-        return
-    if evidence.inputs.suite.spec.runner.truncated_answers == "grade":
+    if not check.reads_text or evidence.inputs.suite.spec.runner.truncated_answers == "grade":
         return
     covered = evidence.replies if check.negated else [reply]
     for each in covered:
@@ -11287,7 +11535,8 @@ def ready_for(check: C, evidence: Evidence) -> C:
     """The check with any value that reads `case` worked out. Raises if the evidence cannot support a verdict."""
     if check.dynamic and check.reads_case and "case" not in evidence.inputs.vars:
         check = check.bound(evidence.inputs._replace(scope=evidence.scope), "its value")
-    require_evidence(check, evidence)
+    if check.negated or check.needs_whole_answer:
+        require_evidence(check, evidence)
     return check
 
 
@@ -11478,23 +11727,23 @@ async def check_all(
 
     The evidence of the whole case is under None, and that of each scripted turn under its number.
     """
-    results = []
+    results, graded = [], []
     for check in checks:
         if check.turn not in evidence_by_turn:
             results.append(assertion_result(check, "fail", 0.0, "the conversation ended before this turn"))
         elif isinstance(check, Graded):
+            graded.append((len(results), check))
             results.append(assertion_result(check, "skipped", None, "it could not change the verdict"))
         else:
             results.append(check_locally(check, evidence_by_turn[check.turn]))
-    if "skipped" not in [result.status for result in results]:
+    if not graded:
         return results
     whole = evidence_by_turn[None]
+    log.caller.scheduler.make_room(whole.size)
     may_skip = whole.inputs.suite.spec.runner.short_circuit
     # A gate may forgive the failure of a metric, and then the other checks decide.
     has_metric_gate = any(gate.metric or gate.is_of_classes for gate in whole.inputs.suite.spec.gates)
-    for position, check in enumerate(checks):
-        if not isinstance(check, Graded) or results[position].status != "skipped":
-            continue
+    for position, check in graded:
         always_counts = check.required or check.metric  # a metric over only some of its cases would be biased
         may_decide = has_metric_gate and all(result.metric for result in results if result.status == "fail")
         is_moot = has_lasting_error(results) if always_counts or may_decide else is_settled(results, threshold)
@@ -11505,11 +11754,10 @@ async def check_all(
 
 
 def passes(results: Sequence[AssertionResult], score: float, threshold: float | None) -> bool:
-    if any(result.required and result.status == "fail" for result in results):
-        return False
-    if threshold is not None:
-        return reaches(score, threshold)
-    return all(result.status != "fail" for result in results)
+    for result in results:
+        if result.status == "fail" and (result.required or threshold is None):
+            return False
+    return threshold is None or reaches(score, threshold)
 
 
 # ======================================================================================================================
@@ -11569,9 +11817,8 @@ def json_cell(text: str) -> Any:
 
 
 def threshold_cell(text: str) -> Any:
-    return unquoted_scalar(
-        re.sub(r"^([01]),(\d+)$", r"\1.\2", text)
-    )  # from 0 to 1, a comma can only be a decimal point
+    """From 0 to 1, a comma can only be a decimal point."""
+    return unquoted_scalar(re.sub(r"^([01]),(\d+)$", r"\1.\2", text))
 
 
 def expect_fail_cell(text: str) -> str:
@@ -11756,9 +12003,11 @@ class TestLoader:
 
     def _add_spec(self, spec: TestSpec, unnamed: str, place: Place | None, source: Source) -> None:
         test = self._with_defaults(spec, spec.id or unnamed, place)
-        for from_row in self._over_data(test, spec, source):
-            for expanded in self._over_matrix(from_row, spec, source):
-                self._add(expanded)
+        tests: Iterable[Test] = [test] if spec.data is None else self._over_data(test, spec.data, spec, source)
+        if spec.matrix:
+            tests = (expanded for test in tests for expanded in self._over_matrix(test, spec, source))
+        for test in tests:
+            self._add(test)
 
     def _with_defaults(self, spec: TestSpec, name: str, place: Place | None) -> Test:
         defaults = self.defaults
@@ -11797,11 +12046,8 @@ class TestLoader:
         contents = [map_parts(scalar_of, turn.user) for turn in turns]
         return Script(contents, user, {**defaults.state, **spec.state}, max_steps or DEFAULT_MAX_STEPS)
 
-    def _over_data(self, test: Test, spec: TestSpec, source: Source) -> Iterator[Test]:
-        if spec.data is None:
-            yield test
-            return
-        paths = self.suite.folder.glob(spec.data)
+    def _over_data(self, test: Test, pattern: str, spec: TestSpec, source: Source) -> Iterator[Test]:
+        paths = self.suite.folder.glob(pattern)
         each = math.prod(map(len, spec.matrix.values()))
         if each > 1 and each * sum(1 for path in paths for _ in table_rows(path)) > MAX_TESTS:
             raise Invalid(f"its rows times its matrix make more than the limit of {MAX_TESTS:,} tests")
@@ -11825,9 +12071,6 @@ class TestLoader:
 
     @staticmethod
     def _over_matrix(test: Test, spec: TestSpec, source: Source) -> Iterator[Test]:
-        if not spec.matrix:
-            yield test
-            return
         axes = sorted(spec.matrix)
         for picks in itertools.product(*(spec.matrix[axis] for axis in axes)):
             values = {axis: value for axis, (_, value) in zip(axes, picks)}
@@ -11858,7 +12101,10 @@ class TestLoader:
         if test.only_providers or test.skip_providers:
             self._check_providers(test)
         for position, assertion in enumerate(test.asserts):
-            self._check_assertion(test, position, assertion)
+            try:
+                assertion.check_use(self.suite.spec, test.vars, self.suite.warn)
+            except Invalid as invalid:
+                self._note_misuse(invalid, position, assertion)
 
     def _check_providers(self, test: Test) -> None:
         for step, names in (("only_providers", test.only_providers), ("skip_providers", test.skip_providers)):
@@ -11869,18 +12115,15 @@ class TestLoader:
             advice = "change its only_providers or skip_providers, or remove it"
             raise Invalid(f'no provider may run the test "{test.id}" ({advice})', place=test.place)
 
-    def _check_assertion(self, test: Test, position: int, assertion: Assertion) -> None:
+    def _note_misuse(self, invalid: Invalid, position: int, assertion: Assertion) -> None:
         """A mistake in the defaults is noted once, and not for each test."""
         shared = len(self.defaults.assert_)
-        try:
-            assertion.check_use(self.suite.spec, test.vars, self.suite.warn)
-        except Invalid as invalid:
-            if assertion.turn:
-                raise Invalid.of(invalid.under(f"turns[{assertion.turn - 1}].assert", assertion.place)) from None
-            if position >= shared:
-                raise Invalid.of(invalid.under(f"assert[{position - shared}]", assertion.place)) from None
-            problems = invalid.under(f"defaults.assert[{position}]", assertion.place)
-            self.problems += [problem for problem in problems if problem not in self.problems]
+        if assertion.turn:
+            raise Invalid.of(invalid.under(f"turns[{assertion.turn - 1}].assert", assertion.place)) from None
+        if position >= shared:
+            raise Invalid.of(invalid.under(f"assert[{position - shared}]", assertion.place)) from None
+        problems = invalid.under(f"defaults.assert[{position}]", assertion.place)
+        self.problems += [problem for problem in problems if problem not in self.problems]
 
 
 def load_tests(suite: Suite, *, generators: bool = True, allow_empty: bool = False) -> Spool[Test]:
@@ -11894,12 +12137,6 @@ def load_tests(suite: Suite, *, generators: bool = True, allow_empty: bool = Fal
 TestInColumn = tuple[str, "str | None", str]  # the ids of a provider, a prompt and a test
 
 
-def case_key(provider_id: str, prompt_id: str | None, test_id: str, repeat: int) -> str:
-    """What matches a case between runs."""
-    names = f"{provider_id}\0{prompt_id or ''}\0{test_id}\0"
-    return hashlib.sha256(utf8(names) + repeat.to_bytes(4, "little")).hexdigest()[:16]
-
-
 class Cell(NamedTuple):
     """One place in the grid: a provider, a prompt, a test and a repeat."""
 
@@ -11909,13 +12146,13 @@ class Cell(NamedTuple):
     test: Test
     repeat: int
 
-    @property
-    def key(self) -> str:
-        return case_key(self.provider.id, self.prompt.id if self.prompt else None, self.test.id, self.repeat)
-
     def names(self) -> CellNames:
-        prompt_id = self.prompt.id if self.prompt else None
-        return CellNames(provider_id=self.provider.id, prompt_id=prompt_id, test_id=self.test.id, repeat=self.repeat)
+        names = CellNames()
+        names.provider_id = self.provider.id
+        names.prompt_id = self.prompt.id if self.prompt else None
+        names.test_id = self.test.id
+        names.repeat = self.repeat
+        return names
 
 
 def chosen(flag: str, wanted: Sequence[str], available: Json) -> list[Any]:
@@ -12062,6 +12299,7 @@ def opening(prompt: Prompt | None, history: Sequence[Json]) -> Json | None:
 # ======================================================================================================================
 
 # ---- Rendering: a cell's vars, prompt, script and expected values ----------------------------------------------------
+
 RAW_ADVICE = "to keep text as it is, tag it !raw, or load its table with data:"
 PROMPT_TIMEOUT = 60.0
 
@@ -12169,7 +12407,7 @@ def prepare(cell: Cell, suite: Suite, env: EnvReader) -> PreparedCase:
     if test.cache_salt:
         sample["test_salt"] = render_salt(test, scope, suite, env)
     prompt = render_prompt(cell, scope, suite, env)
-    inputs = CaseInputs(suite, cell.names(), test.tags, env, variables, scope, prompt, suite.tools, sample)
+    inputs = CaseInputs(suite, cell.names(), test.tags, env, variables, scope, prompt, suite.offered_tools, sample)
     checks = list(test.asserts)
     for position, check in enumerate(checks):
         if check.dynamic and (not check.reads_case or "case" in variables):
@@ -12188,8 +12426,7 @@ async def built_prompt(cell: Cell, suite: Suite, env: EnvReader, caller: Caller)
     try:
         built = (await caller.call(request, {})).reply.output["prompt"]
     except Failure as failure:
-        kind = failure.kind if failure.kind == "max_cost_reached" else "render_failed"
-        raise Failure(kind, failure.message, details=failure.details) from None
+        raise Failure(failure.kind_or("render_failed"), failure.message, details=failure.details) from None
     if is_blank(built) or built == []:
         raise Failure("render_failed", f"{name}: its function gave nothing to send")
     if isinstance(built, str):
@@ -12239,10 +12476,11 @@ async def simulated_message(script: Script, messages: Sequence[Json], inputs: Ca
     try:
         reply = (await log.call("user", request._replace(kind="user", latest=latest_words(turns)))).reply
     except Failure as failure:
-        kind = failure.kind if failure.kind in ("cache_miss", "max_cost_reached") else "user_failed"
-        raise Failure(kind, f"the simulated user: {failure.message}", details=failure.details) from None
-    if reply.empty_reason or stop_meaning(reply.stop_reason) == "truncated":
-        raise Failure("user_failed", f"the simulated user gave no whole message: {reply.empty_reason or 'truncated'}")
+        message = f"the simulated user: {failure.message}"
+        raise Failure(failure.kind_or("user_failed"), message, details=failure.details) from None
+    if reply.empty_reason or reply.is_paused or stop_meaning(reply.stop_reason) == "truncated":
+        cause = reply.empty_reason or stop_meaning(reply.stop_reason) or reply.stop_reason
+        raise Failure("user_failed", f"the simulated user gave no whole message: {cause}")
     return as_text(reply.output).strip()
 
 
@@ -12257,9 +12495,30 @@ async def tool_answer(tool: Tool, arguments: Json, state: Json, inputs: CaseInpu
     try:
         said = (await log.call("tool", request)).reply.output
     except Failure as failure:
-        kind = failure.kind if failure.kind in ("cache_miss", "max_cost_reached") else "tool_failed"
-        raise Failure(kind, failure.message, details=failure.details) from None
+        raise Failure(failure.kind_or("tool_failed"), failure.message, details=failure.details) from None
     return said.get("result", said.get("output")), said.get("state", state)
+
+
+def continued(paused: Reply, rest: Reply) -> Reply:
+    """A paused turn and what the server went on with, as one answer."""
+    output = paused.output + rest.output
+    whole_text = (paused.whole_text or paused.output) + (rest.whole_text or rest.output)
+    reasoning = "\n".join(filter(None, (paused.reasoning, rest.reasoning))) or None
+    return rest._replace(
+        output=output,
+        reasoning=reasoning,
+        empty_reason=rest.empty_reason and empty_reason(output, rest.stop_reason, rest.tool_calls, bool(reasoning)),
+        whole_text=None if whole_text == output else whole_text,
+        sent_back=[*paused.sent_back, *rest.sent_back],
+    )
+
+
+def is_last_logged(answer: str, steps: Sequence[Json]) -> bool:
+    """Whether an agent's answer is the last thing that it says in its own steps."""
+    for step in reversed(steps):
+        if step["role"] == "assistant":
+            return bool(step["content"] == answer)
+    return False
 
 
 class NotRecorded(Exception):
@@ -12274,16 +12533,18 @@ class Conversation:
         self.inputs, self.script = prepared.inputs, prepared.script
         self.timed = timed
         self.log = CallLog(caller, self.inputs.sample)
-        self.tools = {tool.name: tool for tool in self.inputs.suite.spec.tools}
+        self.suite = self.inputs.suite
         self.has_turns = bool(self.script.turns or self.script.user)
         self.failure: Failure | None = None
         self.replays_only = False
-        if provider.is_agent or self.tools:
+        if provider.is_agent or self.suite.tools:
             self.inputs = self.inputs._replace(session=os.urandom(16).hex())
         self._start()
 
     def _start(self) -> None:
         self.messages = list(as_turns(self.inputs.prompt)) if self.inputs.prompt else []
+        self.sent = list(self.messages)  # the turns as the provider was last sent them
+        self.additions: list[Any] = []  # what each step after the first added to those, in short
         self.replies: list[Reply] = []
         self.tool_calls: list[Json] = []
         self.state = self.script.state
@@ -12293,13 +12554,14 @@ class Conversation:
         self.ended: str | None = None
         self.unfinished: str | None = None
         self.is_conversation = self.has_turns
+        self.is_truncated = False  # some reply was cut off
         self.request: Json | None = None  # the first, as it is stored
         self.evidence_by_turn: dict[int | None, Evidence] = {}
 
     async def run(self) -> None:
         """An agent may keep state, so its conversation is replayed whole or not at all."""
         try:
-            if self.provider.is_agent and self.has_turns and not self.inputs.suite.source.keyless:
+            if self.provider.is_agent and self.has_turns and not self.suite.source.keyless:
                 await self._replay_or_renew()
             else:
                 await self._converse()
@@ -12364,12 +12626,17 @@ class Conversation:
                 self._break_off(f"it reached max_steps: it was not over after {steps} to the provider", "max_steps")
                 return
             reply = await self._ask()
+            if self.replies and self.replies[-1].is_paused:
+                reply = continued(self._take_back_paused(), reply)
             calls = self._add_reply(reply)
+            if reply.is_paused:
+                self.is_conversation = True
+                continue
             if self.provider.is_agent:
                 self._end_if_handed_over()
             if self.provider.is_agent or not calls:
                 return
-            if stop_meaning(reply.stop_reason) not in ("finished", None) and self._runs_tools:
+            if stop_meaning(reply.stop_reason) not in ("finished", None) and self.suite.runs_tools:
                 self._break_off(f"a tool call was cut off ({reply.stop_reason}), so it was not run")
                 return
             for call in calls:
@@ -12378,7 +12645,8 @@ class Conversation:
     async def _ask(self) -> Reply:
         inputs = self.inputs
         if self.steps or self.has_turns:
-            inputs = inputs._replace(prompt={"messages": list(self.messages)})
+            self._add_unsent_turns()
+            inputs = inputs._replace(prompt={"messages": list(self.sent)})
         request = self.provider.request_for(inputs)
         self.steps += 1
         if isinstance(request, CompletedCall):
@@ -12386,25 +12654,35 @@ class Conversation:
             return self._marking_refusal(request.reply)
         self.request = self.request or request.shown
         request = self._adapted(request)
-        await self.log.caller.scheduler.in_step()
         if not self.replays_only:
             return (await self.log.call("answer", request)).reply
         if replayed := await self.log.replay("answer", request):
             return replayed.reply
         raise NotRecorded
 
+    def _add_unsent_turns(self) -> None:
+        """They start with the last reply, which goes back in the vendor's own form."""
+        turns = self.messages[len(self.sent) :]
+        if self.steps and (sent_back := self.replies[-1].sent_back):
+            turns[0] = {**turns[0], "sent_back": sent_back}
+        if self.steps:
+            self.additions.append(shortened_for_key(turns))
+        self.sent += turns
+
     def _adapted(self, request: Request) -> Request:
         """The provider's request, with what its place in this case adds."""
-        if self.inputs.suite.spec.runner.refusal_patterns:  # the cache must know a refusal for one, too
+        if self.suite.spec.runner.refusal_patterns:  # the cache must know a refusal for one, too
             parse = request.parse
             request = request._replace(parse=lambda stored: self._marking_refusal(parse(stored)))
         if self.steps > 1:
-            request = request._replace(latest=latest_words(self.messages))
+            # A model's request follows from its first one and the turns since, which are far quicker to hash.
+            short_form = None if self.provider.is_agent else {"first": self.request, "then": self.additions}
+            request = request._replace(latest=latest_words(self.messages), short_form=short_form)
         if self.provider.is_agent and self.has_turns:
             # Two tests that begin alike must not share a turn, and a service need not be sent the earlier ones.
             course = [self.script.turns, as_data(self.script.user), self.messages]
             request = request._replace(keyed={**request.keyed, "conversation": digest(course)})
-            is_live = not self.replays_only and not self.inputs.suite.source.keyless
+            is_live = not self.replays_only and not self.suite.source.keyless
             if is_live and request.caching != UNCACHED:
                 request = request._replace(caching=RENEWED)
         if self.timed:
@@ -12412,7 +12690,7 @@ class Conversation:
         return request
 
     def _marking_refusal(self, reply: Reply) -> Reply:
-        patterns = self.inputs.suite.spec.runner.refusal_patterns
+        patterns = self.suite.spec.runner.refusal_patterns
         try:
             with CPU_LIMIT.on("refusal_patterns"):
                 refused = any(re.search(pattern, as_text(reply.output)) for pattern in patterns)
@@ -12420,33 +12698,41 @@ class Conversation:
             raise Failure("assert_failed", f"runner.refusal_patterns: {error}") from None
         return reply._replace(empty_reason=reply.empty_reason or "refusal") if refused else reply
 
-    def _add_reply(self, reply: Reply) -> list[Json]:
+    def _add_reply(self, reply: Reply) -> Sequence[Json]:
         """Add a reply to the transcript, and give its calls, which have no results yet."""
+        turn: Json = {"role": "assistant", "content": as_text(reply.output)}
+        calls: Sequence[Json] = ()
+        if reply.tool_calls:
+            turn["tool_calls"] = self._identified(reply.tool_calls)
+            calls = list(map(dict, turn["tool_calls"]))
         if reply.messages:
             self._add_inner_steps(reply)
         if reply.metadata:
             self.metadata = {**self.metadata, **reply.metadata}
-        turn: Json = {"role": "assistant", "content": as_text(reply.output)}
-        calls = [dict(call) for call in reply.tool_calls]
-        if calls and not self.provider.is_agent and self._runs_tools:
-            for position, call in enumerate(calls):
-                call["id"] = call.get("id") or f"call_{self.steps}_{position}"
-        if calls:
-            turn["tool_calls"] = [dict(call) for call in calls]
-        if reply.sent_back:
-            turn["sent_back"] = reply.sent_back
-        logged = [step["content"] for step in reply.messages if step["role"] == "assistant"]
-        if calls or logged[-1:] != [turn["content"]]:  # else the steps hold it, and go on past it
+        if calls or not is_last_logged(turn["content"], reply.messages):  # else the steps hold it, and go on past it
             self.messages.append(turn)
+        if stop_meaning(reply.stop_reason) == "truncated":
+            self.is_truncated = True
         self.replies.append(reply)
         self.tool_calls += calls
         return calls
+
+    def _identified(self, calls: Sequence[Json]) -> Sequence[Json]:
+        """A call that we are to answer needs an id for its result to name."""
+        if self.provider.is_agent or not self.suite.runs_tools:
+            return calls
+        return [{**call, "id": call.get("id") or f"call_{self.steps}_{n}"} for n, call in enumerate(calls)]
+
+    def _take_back_paused(self) -> Reply:
+        self.messages.pop()
+        self.sent.pop()
+        return self.replies.pop()
 
     def _add_inner_steps(self, reply: Reply) -> None:
         """An agent's own steps are graded like ours. A log holds its opening too."""
         self.is_conversation = True
         if isinstance(self.provider, Echo):
-            self.messages = []
+            self.messages, self.sent = [], []
         self.messages += reply.messages
         for turn in paired_with_results(reply.messages):
             if turn["role"] == "assistant":
@@ -12455,17 +12741,13 @@ class Conversation:
 
     def _end_if_handed_over(self) -> None:
         for call in self.tool_calls:
-            if call["name"] in self.tools and self.tools[call["name"]].ends:
+            if call["name"] in self.suite.tools and self.suite.tools[call["name"]].ends:
                 self.ended = "tool"
-
-    @cached_property
-    def _runs_tools(self) -> bool:
-        return any(tool.answers for tool in self.tools.values())
 
     async def _run_tool(self, call: Json) -> None:
         """Answer one call. The model's own mistakes go back to it, and a tool with no answer ends the case."""
-        tool = self.tools.get(call["name"])
-        if not self._runs_tools or (tool and not tool.answers):
+        tool = self.suite.tools.get(call["name"])
+        if not self.suite.runs_tools or (tool and not tool.answers):
             self.ended = "tool"
             if self.turns_said < len(self.script.turns) and not (tool and tool.ends):
                 self.unfinished = f"it called {quoted(call['name'])}, which has no answer, before the user was done"
@@ -12482,10 +12764,6 @@ class Conversation:
         self.messages.append(result_turn(call["id"], printed(call["result"]), is_error="is_error" in call))
 
     @property
-    def transcript(self) -> list[Json]:
-        return [without(turn, ["sent_back"]) if "sent_back" in turn else turn for turn in self.messages]
-
-    @property
     def answering_calls(self) -> list[Call]:
         return [call for call in self.log.calls if call.role == "answer"]
 
@@ -12493,7 +12771,7 @@ class Conversation:
         """What has happened so far, from these places on."""
         output = self.replies[-1].output
         case = {
-            "messages": self.transcript,
+            "messages": list(self.messages),
             "state": self.state,
             "metadata": self.metadata,
             "steps": self.steps,
@@ -12514,7 +12792,7 @@ class Conversation:
     def hands_on(self) -> bool:
         """Whether it went in a way that a fallback is for."""
         if self.failure is None:
-            reasons = self.inputs.suite.spec.runner.fallback_on_empty_reason
+            reasons = self.suite.spec.runner.fallback_on_empty_reason
             return any(reply.empty_reason in reasons for reply in self.replies)
         kind = self.failure.kind
         return kind == "exec_failed" or (kind.startswith("provider_") and kind != "provider_request")
@@ -12548,15 +12826,16 @@ def record_answering_calls(case: Case, calls: Sequence[Call]) -> None:
     """Give a case the sums over the calls that gave its answer."""
     if not calls:
         return
-    case.usage = total_usage(calls)
-    case.cost_usd = total_cost([call.cost_usd for call in calls])
-    case.latency_ms = total_cost([call.latency_ms for call in calls])
-    if first_tokens := [call.first_token_ms for call in calls if call.first_token_ms is not None]:
-        case.first_token_ms = max(first_tokens)
-    case.attempts = max(call.attempts for call in calls)
-    case.cache_key = calls[-1].cache_key
-    case.cached = all(call.cached_at for call in calls)
-    case.cached_at = calls[0].cached_at if case.cached else None
+    whole = functools.reduce(Call.followed_by, calls)
+    case.usage = whole.usage
+    case.cost_usd = whole.cost_usd
+    case.latency_ms = whole.latency_ms
+    if whole.first_token_ms is not None:
+        case.first_token_ms = whole.first_token_ms
+    case.attempts = whole.attempts
+    case.cache_key = whole.cache_key
+    case.cached = whole.cached_at is not None
+    case.cached_at = whole.cached_at
 
 
 def record_conversation(case: Case, conversation: Conversation) -> None:
@@ -12565,7 +12844,7 @@ def record_conversation(case: Case, conversation: Conversation) -> None:
     case.tool_calls = conversation.tool_calls
     record_answering_calls(case, conversation.answering_calls)
     if conversation.is_conversation:
-        case.messages = conversation.transcript
+        case.messages = conversation.messages
         case.steps = conversation.steps
         case.ended = conversation.ended or "answered"
     if conversation.unfinished:
@@ -12581,7 +12860,7 @@ def record_conversation(case: Case, conversation: Conversation) -> None:
     case.output = reply.output
     case.reasoning = reply.reasoning
     case.stop_reason = reply.stop_reason
-    case.truncated = "truncated" in [stop_meaning(each.stop_reason) for each in conversation.replies]
+    case.truncated = conversation.is_truncated
     case.empty_reason = reply.empty_reason
     case.model = reply.model
     case.raw = None if conversation.log.caller.options.no_raw else reply.raw
@@ -12601,6 +12880,23 @@ def record_verdict(case: Case, test: Test, evidence: Evidence) -> None:
         case.status = "skip"
     elif test.expect_fail and not case.breaks_requirement:
         case.status = f"x{case.status}"
+
+
+def unanswered_case(cell: Cell, names: CellNames) -> Case:
+    """A case as it starts, with what its test says of it."""
+    test, case = cell.test, Case()
+    case.index = cell.position
+    case.status = "error"
+    case.case_key = names.key
+    case.cell = names
+    case.description = test.description
+    case.tags = test.tags
+    case.threshold = test.threshold
+    if test.numbered:
+        case.numbered = True
+    if isinstance(test.expect_fail, str):
+        case.expect_fail_reason = test.expect_fail
+    return case
 
 
 # For --resume: from a case's key and the unsalted programs that it runs, to the result that it had.
@@ -12626,32 +12922,19 @@ class Evaluator:
             rules.append("grade")
         self.rules_digest = digest(rules)
         self.tools_digest = tools_digest(suite)
-        self.runs_tools = any(tool.answers for tool in suite.spec.tools)
         self.tool_programs = list(filter(None, map(tool_program, suite.spec.tools)))
 
     async def evaluate(self, cell: Cell) -> Case:
-        test = cell.test
-        case = Case(
-            index=cell.position,
-            status="error",
-            case_key=cell.key,
-            cell=cell.names(),
-            description=test.description,
-            tags=test.tags,
-            threshold=test.threshold,
-        )
-        if test.numbered:
-            case.numbered = True
-        if isinstance(test.expect_fail, str):
-            case.expect_fail_reason = test.expect_fail
         try:
             if cell.prompt and cell.prompt.function:
                 cell = await built_prompt(cell, self.suite, self.env, self.caller)
             prepared = prepare(cell, self.suite, self.env)
         except Failure as failure:
+            case = unanswered_case(cell, cell.names())
             record_failure(case, failure)
             return case
         await self.in_step()
+        case = unanswered_case(cell, prepared.inputs.names)
         self._record_inputs(case, cell, prepared)
         await self.in_step()
         if self.recall and (kept := self._kept(self.recall, case, cell.provider, prepared)):
@@ -12678,7 +12961,7 @@ class Evaluator:
         inputs, script, checks = prepared
         case.vars = inputs.vars
         case.prompt = inputs.prompt
-        reads_vars = self.runs_tools or cell.provider.reads_vars(self.suite)
+        reads_vars = self.suite.runs_tools or cell.provider.reads_vars(self.suite)
         sent = [inputs.prompt, self.tools_digest, inputs.vars if reads_vars else None]
         if script is not NO_SCRIPT:
             sent.append(as_data(script))
@@ -12726,12 +13009,9 @@ class Evaluator:
     async def _grade(self, case: Case, test: Test, checks: Sequence[Assertion], conversation: Conversation) -> None:
         """A long answer does not wait for others, so that few are held at once."""
         evidence = conversation.evidence_by_turn
-        chars = len(evidence[None].text) * (1 + len(case.messages))
-        is_short = chars <= MAX_CHARS_IN_STEP
+        is_short = evidence[None].size <= MAX_CHARS_IN_STEP
         if is_short:
             await self.in_step()
-        if any(isinstance(check, Graded) for check in checks):
-            self.caller.scheduler.make_room(chars)
         case.asserts = await check_all(checks, evidence, test.threshold, conversation.log)
         record_verdict(case, test, evidence[None])
         if is_short:
@@ -13638,7 +13918,7 @@ class RunWriter:
         make_state_folder(self.folder.parent, RUNS_ADVICE)
         make_state_folder(self.folder, RUNS_ADVICE)
         try:
-            self.file = (self.folder / "cases.jsonl").open("ab", buffering=0)
+            self.file = (self.folder / "cases.jsonl").open("ab", buffering=4 * 65536)
         except OSError as error:
             raise UsageError(f"cannot write to {shown_path(self.folder)}: {error.strerror} ({RUNS_ADVICE})") from None
         self.save(PART_FILES["config_snapshot"], snapshot)
@@ -13649,21 +13929,33 @@ class RunWriter:
             file.write(CREDENTIALS.dump(value) + "\n")
 
     def add(self, case: Case) -> None:
-        line = case_line(case)
+        """Cases that end together are written together: call `flush` before waiting for more."""
         try:
-            while line:
-                line = line[self.file.write(line) :]
+            self.file.write(case_line(case))
         except OSError as error:
-            advice = f"what ended so far is kept; free some space, then pass --resume {self.header.run_id}"
-            raise Error(f"cannot write to {shown_path(self.folder)}: {error.strerror} ({advice})") from None
+            self._give_up(error)
         self.tally.add(case)
+
+    def flush(self) -> None:
+        try:
+            self.file.flush()
+        except OSError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: OSError) -> NoReturn:
+        with contextlib.suppress(OSError):
+            self.file.close()
+        advice = f"what ended so far is kept; free some space, then pass --resume {self.header.run_id}"
+        raise Error(f"cannot write to {shown_path(self.folder)}: {error.strerror} ({advice})") from None
 
     def so_far(self) -> Run:
         """The cases that have been written, to be read."""
+        self.flush()
         return open_run(self.folder, self.header.changed(summary=self.tally.summary.changed()))
 
     def close(self, stopped: str | None) -> Run:
         """The run as it stands. It is stored as unfinished until `finish`."""
+        self.flush()
         self.file.close()
         header = self.header.changed(finished_at=timestamp(), stopped=stopped)
         if stopped != "interrupted":  # an interrupt may have fallen between a case's line and its count
@@ -14735,12 +15027,16 @@ class Preflight:
         if user := test.script.user_provider:
             self.providers[user.target] = user
         for check in test.asserts:
-            if isinstance(check, Checker) and not check.cache_salt:
-                self.has_unsalted_checker = True
-            if isinstance(check, Graded) and (model := check.helper(self.suite)):
-                self.providers[model.target] = model
-            if type(check) is Cost and provider.target.model and not provider.target.rates:
+            if isinstance(check, Graded):
+                self._add_graded(check)
+            elif type(check) is Cost and provider.target.model and not provider.target.rates:
                 self.unpriced.setdefault(provider.target, test.id)
+
+    def _add_graded(self, check: Graded) -> None:
+        if isinstance(check, Checker) and not check.cache_salt:
+            self.has_unsalted_checker = True
+        if model := check.helper(self.suite):
+            self.providers[model.target] = model
 
     def credential_problems(self) -> list[str]:
         providers = self.providers.values()
@@ -14855,9 +15151,6 @@ def share(run: Run, server_url: str | None, reference: str | None = None) -> str
     return f"{server.name}/runs/{run.run_id}"
 
 
-# ---- Runner: a whole run, from its plan to its verdict ---------------------------------------------------------------
-
-
 # ---- Further calls: sampling failures again, and judging columns in pairs, once every case has ended -----------------
 
 
@@ -14888,7 +15181,7 @@ def resample_suspects(grid: Grid, baseline: Run, evaluator: Evaluator, writer: R
     async def one(cell: Cell) -> None:
         resampled[cell.position] = await resample(cell, grid.selection.repeat, evaluator, calls)
 
-    evaluator.caller.run(one(cell) for cell in grid if cell.key in suspects)
+    evaluator.caller.run(one(cell) for cell in grid if cell.names().key in suspects)
     writer.header.resampled = [resampled[position] for position in sorted(resampled)]
     writer.header.further_calls = [*writer.header.further_calls, *calls]
 
@@ -14910,7 +15203,7 @@ PAIR_VERDICT = VerdictShape(
 def pair_question(rubric: str, cell_inputs: CaseInputs, first: Case, second: Case) -> Question:
     """The judge is shown the prompt that the two share, or else the vars."""
     is_shared = first.prompt is not None and first.prompt == second.prompt
-    asked = prompt_text(first.prompt or {}) if is_shared else indented_json(cell_inputs.vars)
+    asked = prompt_text(first.prompt or {}) if is_shared else cell_inputs.vars_for_judge()
     answers = [shown_answer(first), shown_answer(second)]
     sections = [
         f"RUBRIC\n{rubric.strip()}",
@@ -14948,7 +15241,7 @@ class PairwiseJudging:
             for cell in grid:
                 names = cell.names()
                 rival = self.prefer.over.rival_of(names)
-                keys = (cell.key, case_key(*rival.column, names.test_id, names.repeat))
+                keys = (names.key, case_key(*rival.column, names.test_id, names.repeat))
                 if rival.column == names.column or not all(key in offsets for key in keys):
                     continue
                 own, theirs = (run.record_at(file, offsets[key]) for key in keys)
@@ -15104,10 +15397,13 @@ def run_cases(plan: Plan, evaluator: Evaluator, writer: RunWriter, baseline: Run
         never_began = caller.live.capped and [call.error_class for call in case.calls] == ["max_cost_reached"]
         if not never_began:
             writer.add(case)
+
+    def tick() -> None:
+        writer.flush()
         progress.tick()
 
     try:
-        caller.run(*(map(run_case, cells) for cells in plan.grid.by_provider()), tick=progress.tick)
+        caller.run(*(map(run_case, cells) for cells in plan.grid.by_provider()), tick=tick)
         evaluator.recall = None  # the further samples are no cases of the run that is resumed
         if plan.rules.gate == "significant" and baseline is not None and not caller.live.capped:
             resample_suspects(plan.grid, baseline, evaluator, writer)
@@ -15163,6 +15459,10 @@ def execute(
 CHARS_PER_TOKEN, GUESSED_OUTPUT_TOKENS = 4, 300
 
 
+def count_user_turns(turns: Iterable[Json]) -> int:
+    return sum(1 for turn in turns if turn["role"] == "user")
+
+
 class Estimate:
     """Counts the calls that a dry run could not answer from the cache."""
 
@@ -15195,16 +15495,27 @@ class Estimate:
             self.replayed += 1
         if case.error and case.error_class in SUITE_MISTAKES:
             self.problems.append(case.error)
-        elif case.error_class == "cache_miss" and not case.asserts:  # grade a stand-in for the unknown answer
-            inputs, script, checks = prepare(cell, evaluator.suite, evaluator.env)
-            if script.turns or script.user or any(tool.answers for tool in evaluator.suite.spec.tools):
-                self.open_conversations += 1
-            text = cell.key.ljust(GUESSED_OUTPUT_TOKENS * CHARS_PER_TOKEN)
-            for check in checks:
-                if isinstance(check, Graded):
-                    await check_remotely(
-                        check, made_up(text, inputs, script.state), CallLog(evaluator.caller, inputs.sample)
-                    )
+        elif case.error_class == "cache_miss" and not case.asserts:
+            await self._add_rest(case, evaluator, cell)
+
+    async def _add_rest(self, case: Case, evaluator: Evaluator, cell: Cell) -> None:
+        """Count the later turns and the grading of a case whose answer is unknown, with a stand-in for that."""
+        inputs, script, checks = prepare(cell, evaluator.suite, evaluator.env)
+        if script.user or evaluator.suite.runs_tools:
+            self.open_conversations += 1
+        text = case.case_key.ljust(GUESSED_OUTPUT_TOKENS * CHARS_PER_TOKEN)
+        messages = case.transcript
+        turns_said = count_user_turns(messages) - count_user_turns(as_turns(case.prompt or {}))
+        for content in script.turns[turns_said:]:
+            messages = [*messages, {"role": "assistant", "content": text}, {"role": "user", "content": content}]
+            with contextlib.suppress(Failure):  # a template may not take the stand-in
+                request = cell.provider.request_for(inputs._replace(prompt={"messages": messages}))
+                if isinstance(request, Request):
+                    self.add_call(request, None)
+        evidence, log = made_up(text, inputs, script.state), CallLog(evaluator.caller, inputs.sample)
+        for check in checks:
+            if isinstance(check, Graded):
+                await check_remotely(check, evidence, log)
 
     def figures(self) -> Json:
         counts = {"cases": self.cases, "cached": self.replayed, "calls": dict(self.calls)}
@@ -15538,9 +15849,8 @@ class LabelReader:
         return case, LABEL_WORDS[word]
 
     def _case(self, cells: dict[str, str]) -> Case:
-        keys = [
-            cells.get("case_key", "").removeprefix("k")
-        ]  # a spreadsheet may have changed an id that looks like a date
+        """The key goes before the names, since a spreadsheet may have changed an id that looks like a date."""
+        keys = [cells.get("case_key", "").removeprefix("k")]
         if keys[0] not in self.offsets:
             repeat = cells.get("repeat") or "0"
             if not re.fullmatch(r"\d{1,6}", repeat):
@@ -15816,7 +16126,7 @@ def significance_tables(header: Header) -> list[Table]:
         return [[cell.test_id, named(cell), str(samples.get((cell.column, cell.test_id), 0))] for cell in cells]
 
     def listing(title: str, cells: Sequence[CellNames]) -> Table:
-        links = [case_key(*cell.column, cell.test_id, cell.repeat) for cell in cells]
+        links = [cell.key for cell in cells]
         return Table(title, (title.lower(), "provider", "further samples"), rows(cells), 2, links=links)
 
     falls = [
@@ -17262,12 +17572,8 @@ def page_templates() -> jinja2.Environment:
 def lines_of(value: Any) -> str:
     """A value as text, with each field of a map on a line. The page gets no JSON, since it would round long numbers."""
     if isinstance(value, dict):
-        return "\n".join(f"{name}: {as_shown(item)}" for name, item in value.items())
-    return "" if value is None else as_shown(value)
-
-
-def as_shown(value: Any) -> str:
-    return value if isinstance(value, str) else spaced_json(value)
+        return "\n".join(f"{name}: {printed(item)}" for name, item in value.items())
+    return "" if value is None else printed(value)
 
 
 def filled(fields: Json) -> Json:
@@ -17277,7 +17583,7 @@ def filled(fields: Json) -> Json:
 
 def page_call(call: Json) -> Json:
     shown = filled({"text": call_text(call), "is_error": call.get("is_error")})
-    return {**shown, "result": as_shown(call["result"])} if "result" in call else shown
+    return {**shown, "result": printed(call["result"])} if "result" in call else shown
 
 
 def page_turn(turn: Json) -> Json:
@@ -17599,7 +17905,7 @@ class SuiteCase:
         self.tags = cell.test.tags
         self.shared_run = shared_run
         self.test_in_column: TestInColumn = (*cell.names().column, cell.test.id)
-        self._key = cell.key
+        self._key = cell.names().key
         self._name = "-".join(filter(None, (cell.test.id, *cell.names().column)))
         if cell.repeat:
             self._name += f"-{cell.repeat + 1}"
@@ -17908,7 +18214,7 @@ def dry_run_lines(figures: Json) -> Iterator[str]:
     guess = f"{CHARS_PER_TOKEN} characters a token, and answers of up to {GUESSED_OUTPUT_TOKENS} tokens"
     yield f"rough cost: {dollars(figures['estimated_cost_usd'])} (guessing {guess})"
     if count := figures.get("open_conversations"):
-        yield f"both are lower bounds: {plural(count, 'conversation')} may go on past the first call that is counted"
+        yield f"both are lower bounds: {plural(count, 'conversation')} may go on past the calls that are counted"
     if figures["unpriced"]:
         yield f"not in that cost, having no rate: {clip(', '.join(figures['unpriced']), 400)}"
 
@@ -18037,10 +18343,8 @@ def listing(args: Arguments) -> Iterable[Json]:
         prompts = sound_suite(args.path).spec.prompts
         return ({"id": prompt.id, "kind": min(prompt.given().keys() - {"id", "python"})} for prompt in prompts)
     if args.what == "providers":
-        providers, fields = (
-            sound_suite(args.path).spec.providers,
-            ("id", "type", "label", "model", "fallback", "fallback_only"),
-        )
+        providers = sound_suite(args.path).spec.providers
+        fields = ("id", "type", "label", "model", "fallback", "fallback_only")
         return ({name: as_data(getattr(provider, name, None)) for name in fields} for provider in providers)
     suite = Suite(args.path, keyless=True)
     tests = load_tests(suite, generators=args.generators, allow_empty=True)
@@ -19657,7 +19961,7 @@ def with_deadlines(app: App, environ: Json, start_response: Callable[..., Any]) 
 def connection_class(watchdog: Watchdog) -> Any:
     from wsgiref.simple_server import WSGIRequestHandler
 
-    class Connection(WSGIRequestHandler):
+    class Handler(WSGIRequestHandler):
         timeout = CLIENT_SECONDS
 
         def handle(self) -> None:
@@ -19671,7 +19975,7 @@ def connection_class(watchdog: Watchdog) -> Any:
         def log_message(self, format: str, *arguments: Any) -> None:
             say(clip(f"{timestamp()} {self.client_address[0]} {format % arguments}", 300))
 
-    return Connection
+    return Handler
 
 
 def listen(app: App, host: str, port: int) -> Any:
