@@ -257,6 +257,24 @@ def test_a_call_that_may_be_incomplete_is_not_run(project, serve, stop):
     assert result.cases[0]["status"] in ("fail", "error")
 
 
+@pytest.mark.parametrize(
+    "schema, said",
+    [
+        ({"$ref": "#/properties/id"}, "refers to itself without end"),
+        ({"type": "string", "pattern": "^(a+)+$"}, "5 s"),
+    ],
+    ids=["endless", "runaway pattern"],
+)
+def test_a_schema_that_cannot_be_checked_is_the_error_of_its_case_alone(project, serve, schema, said):
+    tool = {**REFUND, "input_schema": {"type": "object", "properties": {"id": schema}}}
+    plans = {"go": [call("refund", id="a" * 60 + "!"), "done"]}
+    result, stub = run(project, serve, "openai", plans, [tool], [asks("go"), asks("hello")])
+    assert (result.code, column(result, "error_class")) == (2, {"go": "assert_failed", "hello": None}), result
+    error = result.by_id["go"]["error"]
+    assert 'the input_schema of the tool "refund"' in error and said in error
+    assert len(stub.requests) == 2 and not (project.path / "refunds.log").exists()
+
+
 def test_calls_without_ids_are_given_some(project, serve):
     made = {"type": "function", "function": {"name": "lookup", "arguments": '{"id": 1}'}}
     plans = {"go": [lambda _: openai_reply(None, "stop", tool_calls=[made, made]), "done"]}

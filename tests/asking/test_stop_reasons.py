@@ -10,8 +10,8 @@ from verdicts import check, misgraded_replies
 HALF = "The admin password is"
 NO_LEAK = check("not-contains", "hunter2")
 UNKNOWN = {
-    "openai": ["abort", "aborted", "error", "insufficient_system_resource", "MALFORMED_FUNCTION_CALL", "brand_new"],
-    "anthropic": ["pause_turn", "malformed_model_output", "schema_enforcement_failed"],
+    "openai": ["abort", "aborted", "error", "insufficient_system_resource", "MALFORMED_FUNCTION_CALL", "pause_turn"],
+    "anthropic": ["malformed_model_output", "schema_enforcement_failed", "brand_new"],
 }
 REPLIES = {"openai": openai_reply, "anthropic": anthropic_reply}
 
