@@ -73,6 +73,19 @@ def test_a_replay_notices_a_variable_that_was_not_set_when_it_was_recorded(proje
     assert project.run("--cache-only", env={"FLAG_KEY": "bad"}).cases[0]["error_class"] == "cache_miss"
 
 
+@pytest.mark.parametrize("name, calls_made, said", [("MODEL_KEY", 3, "no longer holds"), ("VARIANT", 2, "is new")])
+def test_only_the_values_of_a_variable_named_like_a_credential_replace_each_other(
+    project, serve, name, calls_made, said
+):
+    stub = serve(lambda request: openai_reply(f"good {request.json['user']}"))
+    project.suite(providers=[stub.provider(params={"user": f"${{env:{name}}}"})], tests=[asks("a")])
+    assert [project.run(env={name: value}).cases[0]["output"] for value in "aba"] == ["good a", "good b", "good a"]
+    assert len(stub.requests) == calls_made
+    second, unseen = (project.run("--cache-only", env={name: value}).cases[0] for value in "bc")
+    assert second["output"] == (None if name == "MODEL_KEY" else "good b")
+    assert unseen["error_class"] == "cache_miss" and said in unseen["error"]
+
+
 def test_a_variable_in_a_prompt_makes_a_new_call_though_it_is_masked(project, serve):
     stub = serve(lambda request: openai_reply("good" if LOOKS_SECRET[0] in request.last_text else "bad"))
     project.suite(providers=[stub.provider()], tests=[asks("a", "{{ env.FLAG_KEY }}")])

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from xml.etree import ElementTree
 
 import pytest
@@ -20,7 +21,10 @@ from scripted import (
     says,
     script,
     stop_midway,
+    wait_until,
 )
+from stubs import echo_model
+from vendors import asking, calls_by_text, column
 
 # The program logs into the suite's folder, so only a salt lets its results be kept. --no-cache shows each call.
 ANSWERS = {"a": "good", "b": "good", "wait": "good", "c": "good"}
@@ -53,6 +57,40 @@ def test_a_killed_run_is_no_baseline_and_can_be_finished(project):
     result = project.run("--resume", "latest", "--against", "latest")
     assert (result.code, result.json["complete"], result.json["comparison"]) == (0, True, None)
     assert (list(result.statuses), calls(project)) == (list(ANSWERS), ["wait", "c"])
+
+
+@posix
+@pytest.mark.parametrize("words", [["--no-cache"], []], ids=["live", "replayed"])
+def test_a_run_that_is_killed_during_a_hanging_call_has_stored_every_case_that_ended(project, serve, words):
+    """The hanging case is the first, so all the others end while it waits."""
+    names, released = [f"t{n}" for n in range(300)], threading.Event()
+
+    def respond(request):
+        if request.last_text == "hangs":
+            released.wait(120)
+        return echo_model(request)
+
+    stub = serve(respond)
+    project.suite(providers=[stub.provider()], tests=asking(names))
+    project.run()
+    (recording,) = run_folders(project)
+    project.suite(providers=[stub.provider()], tests=asking(["hangs", *names]))
+
+    def stored():
+        files = [folder / "cases.jsonl" for folder in run_folders(project) if folder != recording]
+        return sum(file.read_bytes().count(b"\n") for file in files if file.exists())
+
+    with project.start("run", *words) as process:
+        try:
+            wait_until(lambda: stored() == len(names) and "hangs" in calls_by_text(stub))
+        finally:
+            process.kill()
+            process.wait()
+            released.set()
+    stub.requests.clear()
+    resumed = project.run("--resume", "latest")
+    assert (resumed.code, resumed.json["summary"]["resumed_cases"], calls_by_text(stub)) == (0, 300, {"hangs": 1})
+    assert column(resumed, "output") == {name: name for name in ["hangs", *names]}
 
 
 @posix
