@@ -118,6 +118,19 @@ def test_an_error_in_the_middle_of_a_stream_is_the_calls_error(project, serve, f
     assert "it broke" in case["error"]
 
 
+@each_form
+def test_an_error_with_no_data_fails_a_models_stream_and_a_ping_does_not(project, serve, form):
+    pieces = list(map(event_text, streamed(form, whole(form, Said("Whole.")))))
+    texts = {
+        "error": "".join([*pieces[:3], "event: error\n\n", *pieces[3:]]),
+        "ping": "".join([*pieces[:3], "event: ping\n\n", *pieces[3:]]),
+    }
+    stub = serve(lambda request: stream_of(texts[last_words(request.json)]))
+    project.suite(providers=[block(stub, form, id="m", stream=True)], tests=asking(texts), runner=NO_RETRIES)
+    found = [(case["output"], case["error_class"]) for case in project.run().cases]
+    assert found == [(None, "provider_unavailable"), ("Whole.", None)]
+
+
 @pytest.mark.parametrize("form", ["chat", "responses"])
 def test_a_filter_that_stops_a_stream_is_an_empty_answer_as_it_is_without(project, serve, form):
     error = {"code": "invalid_prompt", "message": "flagged by the usage policy"}
@@ -229,6 +242,7 @@ def test_a_broken_stream_of_a_service_is_an_error(project, serve):
         "drops": (pieces[:2], False),
         "inside": ([*pieces[:2], pieces[2][:-5]], True),
         "error": ([*pieces[:2], b"event: error\ndata: it broke\n\n"], True),
+        "error with no data": ([*pieces[:2], b"event: error\n\n", *pieces[2:]], True),
     }
     stub = serve(lambda request: send_in_chunks(request, *ways[request.json["q"]]))
     project.suite(providers=[service(stub, output_expr=JOINED)], tests=asking(ways, NO_SECRET), runner=NO_RETRIES)
@@ -240,10 +254,15 @@ def test_a_stream_with_neither_a_length_nor_chunks_must_say_that_it_is_done(proj
     finished = {
         "sentinel": "data: [DONE]\n\n",
         "name": "event: done\ndata: bye\n\n",
+        "name with no data": "event: done\n\n",
         "type": 'data: {"type": "message_stop"}\n\n',
         "field": 'data: {"done": true}\n\n',
     }
     unfinished = {"closes": "", "not yet": 'data: {"done": false}\n\n', "goes on": f"data: [DONE]\n\n{token}"}
+    unfinished |= {
+        "another name with no data": "event: ping\n\n",
+        "error with no data": "event: error\n\nevent: done\n\n",
+    }
     endings = finished | unfinished
 
     def respond(request):
