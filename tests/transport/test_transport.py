@@ -4,26 +4,12 @@ import base64
 import contextlib
 import select
 import socket
-import ssl
 import time
-from types import SimpleNamespace
 
 import pytest
 
 from stubs import Reply, echo_model
 from vendors import NO_RETRIES, QUICK_RETRIES, any_model, asking, calls_by_text, column, judge, scripted
-
-
-@pytest.fixture(scope="module")
-def authority(tmp_path_factory):
-    """A throwaway CA: its certificate's file, and server contexts for the right name and for a wrong one."""
-    ca = pytest.importorskip("trustme").CA()
-    file = tmp_path_factory.mktemp("ca") / "ca.pem"
-    ca.cert_pem.write_to_path(str(file))
-    right, wrong = (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER) for _ in range(2))
-    ca.issue_cert("127.0.0.1").configure_cert(right)
-    ca.issue_cert("other.test").configure_cert(wrong)
-    return SimpleNamespace(file=file, right=right, wrong=wrong)
 
 
 def tunnel_to(stub):
@@ -79,6 +65,8 @@ def test_connections_are_reused(project, serve):
 def test_a_kept_connection_that_the_server_closed_costs_no_retry(project, serve, request, secure):
     def answer_and_close(request):
         request.handler.close_connection = True
+        if hasattr(socket, "TCP_CORK"):  # the hang-up leaves with the answer, so that no request can come between them
+            request.handler.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
         return echo_model(request)
 
     authority = request.getfixturevalue("authority") if secure else None
