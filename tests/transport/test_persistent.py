@@ -1,5 +1,7 @@
 """`persistent: true`: children that answer a request a line."""
 
+import pytest
+
 from programs import all_ended, noted, posix_only, program
 from vendors import NO_RETRIES, asking, column
 
@@ -99,3 +101,46 @@ def test_a_line_too_many_is_never_taken_for_the_next_answer(project):
     provider = {"id": "app", "type": "exec", "command": ["python3", "twice.py"], "persistent": True}
     project.suite(providers=[provider], runner={"rate_limit": {"rps": 2}}, tests=asking("ab"))
     assert project.cli("run").code == 3
+
+
+def test_two_lines_at_once_are_no_answer_and_cost_only_their_own_case(project):
+    body = """
+        line = json.dumps({"output": q}) + "\\n"
+        os.write(1, line.encode() * (2 if q == "twice" else 1))
+    """
+    result = run(project, body, ["before", "twice", "after"], "-j", 1)
+    assert column(result, "output") == {"before": "before", "twice": None, "after": "after"}
+    assert result.by_id["twice"]["error_class"] == "exec_failed"
+
+
+def test_a_blank_line_after_an_answer_is_no_line_too_many(project):
+    result = run(project, "reply(output=q, model=str(os.getpid())); print(flush=True)", range(20), "-j", 1)
+    assert column(result, "output") == {str(n): str(n) for n in range(20)}
+    assert len(set(column(result, "model").values())) == 1
+
+
+def test_a_child_that_leaves_with_a_request_unread_is_replaced(project):
+    body = """
+        reply(output=q, model=str(os.getpid()))
+        os.read(0, 1), os._exit(0)
+    """
+    result = run(project, body, range(3), "-j", 1)
+    assert column(result, "output") == {str(n): str(n) for n in range(3)}
+    assert len(set(column(result, "model").values())) == 3
+
+
+@pytest.mark.parametrize(("flood", "cause"), [("x", "limit of 64 MB"), ("x\n", "not a valid reply")])
+def test_a_flood_costs_only_its_own_case(project, flood, cause):
+    body = f"""
+        while q == "flood":
+            sys.stdout.write({flood!r} * 65536)
+        reply(output=q)
+    """
+    result = run(project, body, ["before", "flood", "after"], "-j", 1)
+    assert column(result, "output") == {"before": "before", "flood": None, "after": "after"}
+    assert cause in result.by_id["flood"]["error"]
+
+
+def test_a_flood_on_stderr_does_not_hold_up_the_answer(project):
+    result = run(project, "sys.stderr.write('x' * 2_000_000); reply(output=q)", "ab", "-j", 1)
+    assert column(result, "output") == {"a": "a", "b": "b"}
