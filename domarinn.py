@@ -357,6 +357,7 @@ class CpuLimit(threading.local):
             yield
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, *timer)
+            signal.signal(signal.SIGVTALRM, signal.SIG_IGN)  # drops a tick on its way, which would end the process
             signal.signal(signal.SIGVTALRM, handler)
 
 
@@ -4020,6 +4021,7 @@ class Resampled(CellNames):
     samples: int = field(COUNT, 0)
     status: str = field(STATUS, REQUIRED)  # of the last sample
     passed: bool = field("boolean", False)
+    known: bool = field("boolean", False, sparse=True)  # the last sample failed as the baseline's always did
     error: str | None = field(OPTIONAL_TEXT)
 
 
@@ -4455,7 +4457,8 @@ class TestSpec(Defaults):
     def check(self, source: Source) -> None:
         for name, value in self.vars.items():
             if names_a_file(value, source):
-                source.warn(f'the var "{name}" is the text {quoted(value)} (for the content, use !file)', "file var")
+                advice = "for the file's content use !file; for that text, !raw"
+                raise Invalid(f'the var "{name}" would be the text {quoted(value)} itself ({advice})', "vars")
         if self.matrix_id and not self.matrix:
             raise Invalid("matrix_id needs a matrix")
         if self.matrix and (size := math.prod(map(len, self.matrix.values()))) > MAX_MATRIX:
@@ -4854,10 +4857,14 @@ class Suite:
 
     def _credential_vars(self) -> Iterator[str]:
         """The vars that a provider sends in order to authenticate."""
-        for provider in self.spec.providers:
-            for steps, setting in settings_of(provider):
-                if isinstance(setting, Template) and authenticates(steps, ""):
-                    yield from compiled(setting).names
+        for steps, setting in itertools.chain.from_iterable(map(settings_of, self.spec.providers)):
+            if not isinstance(setting, Template):
+                continue
+            for use in re.finditer(r"(\w+)(?:(?<=\bvars)\W+(\w+))?", setting.source):
+                if use[1] not in compiled(setting).names:
+                    continue
+                if authenticates(steps, "") or authenticates(steps, setting.source[: use.start()]):
+                    yield use[2] or use[1]
 
     def _cross_check(self) -> Iterator[Problem]:
         yield from repeated_names("providers", self.spec.providers)
@@ -5163,6 +5170,13 @@ def through_socket(pipe: IO[bytes]) -> IO[bytes]:
 
 LINE_BREAK = re.compile("[\r\n]")
 STATUS_LINE = re.compile(r"HTTP/(?P<version>1\.[0-9]) +(?P<status>[1-9][0-9][0-9])\b")
+STATED_LENGTH = re.compile(r"([0-9]+)(?:[ \t]*,[ \t]*\1)*")  # it may be repeated
+FRAMING_HEADERS = (
+    "connection",
+    "content-encoding",
+    "content-length",
+    "transfer-encoding",
+)  # every line of these counts
 CHUNK_SIZE = re.compile(r"([0-9A-Fa-f]+)[ \t]*(?:;.*)?")
 ClientCertificate = tuple[str, "str | None"]  # the paths of the certificate and of its key
 
@@ -5230,8 +5244,9 @@ class ReplyReader:
     http.client gives the headers to the email parser, which costs as much as all else that a case does.
     """
 
-    def __init__(self, file: io.BufferedReader) -> None:
-        self.file = file
+    def __init__(self, receive: Callable[[int], bytes]) -> None:
+        self.receive = receive
+        self.unread = io.BytesIO()
         while True:
             line = self._line()
             start = STATUS_LINE.match(line)
@@ -5243,12 +5258,25 @@ class ReplyReader:
                 break
         self.stays_open = start["version"] == "1.1" and "close" not in self.headers.get("connection", "").lower()
 
+    @property
+    def is_in_step(self) -> bool:
+        """Once the body is read: whether the next bytes on this connection will start the next reply."""
+        return self.stays_open and not self.unread.read(1)
+
+    def _receive_more(self) -> bool:
+        """Gives False at the end. It asks for more than a TLS record holds, so that none of one stays out of sight."""
+        block = self.receive(BLOCK_BYTES)
+        self.unread = io.BytesIO(block)
+        return bool(block)
+
     def _line(self) -> str:
-        line = self.file.readline(MAX_HEADER_BYTES)
-        if len(line) == MAX_HEADER_BYTES:
+        line = self.unread.readline()
+        while not line.endswith(b"\n") and len(line) <= MAX_HEADER_BYTES:
+            if not self._receive_more():
+                raise ConnectionAbortedError("the connection closed before the reply was whole")
+            line += self.unread.readline()
+        if len(line) > MAX_HEADER_BYTES:
             raise ValueError(f"a line of its reply's head is longer than the limit of {MAX_HEADER_BYTES:,} bytes")
-        if not line.endswith(b"\n"):
-            raise ConnectionAbortedError("the connection closed before the reply was whole")
         return line.decode("latin-1").rstrip("\r\n")
 
     def _headers(self) -> dict[str, str]:
@@ -5259,33 +5287,41 @@ class ReplyReader:
             if not line:
                 return headers
             if name and line[0] in " \t":  # an old way to go on with the header above
-                headers[name] += " " + line.strip(" \t")
-                continue
-            name, _, value = line.partition(":")
-            name, value = name.lower(), value.strip(" \t")
-            if name == "content-length" and headers.get(name, value) != value:
-                raise ValueError("its reply states two lengths")
-            headers[name] = value
+                value = headers[name] + " " + line.lstrip(" \t")
+            else:
+                name, _, value = line.partition(":")
+                name = name.strip(" \t").lower()
+                if name in FRAMING_HEADERS and name in headers:
+                    value = f"{headers[name]},{value}"
+            headers[name] = value.strip(" \t")
         raise ValueError(f"its reply has more than the limit of {MAX_HEADERS} headers")
 
     def blocks(self, limit: int) -> Iterable[bytes]:
         """The body, in the pieces in which it comes. One that states a length over the limit is refused unread."""
-        length = self.headers.get("content-length", "")
         if self.status in (204, 304):
             return ()
         if coding := self.headers.get("transfer-encoding", "").lower().replace("identity", ""):
-            if coding != "chunked":
+            if set(map(str.strip, coding.split(","))) != {"chunked"}:  # a proxy may say it a second time
                 raise ValueError(f"its reply has the transfer encoding {quoted(coding)}")
             return self._chunks()
-        if length.isdecimal():
-            check_reply_size(int(length), limit)
-            return self._counted(int(length))
-        self.stays_open = False
-        return iter(partial(self.file.read1, BLOCK_BYTES), b"")
+        if "content-length" not in self.headers:
+            self.stays_open = False
+            return iter(partial(self._block, BLOCK_BYTES), b"")
+        length = STATED_LENGTH.fullmatch(self.headers["content-length"])
+        if length is None:
+            raise ValueError(f"its reply states the length {quoted(self.headers['content-length'])}")
+        check_reply_size(int(length[1]), limit)
+        return self._counted(int(length[1]))
+
+    def _block(self, most: int) -> bytes:
+        block = self.unread.read(most)
+        if not block and self._receive_more():
+            block = self.unread.read(most)
+        return block
 
     def _counted(self, count: int) -> Iterator[bytes]:
         while count:
-            block = self.file.read1(min(count, BLOCK_BYTES))
+            block = self._block(min(count, BLOCK_BYTES))
             if not block:
                 raise ConnectionAbortedError("the reply ended early")
             count -= len(block)
@@ -5309,6 +5345,7 @@ class ReplyReader:
 # ---- Streams: server-sent events
 
 LAST_EVENT = r"(message_|response\.)?(done|end|stop|completed?|finished)"
+FAILED_EVENT = r"(.*[\W_])?(error|failed|failure|incomplete|aborted|cancell?ed)"
 
 
 class ServerEvent(NamedTuple):
@@ -5326,6 +5363,11 @@ class ServerEvent(NamedTuple):
             return nested
         is_error = "error" in (self.name, dig(self.json, "type"))
         return (self.json or self.data) if is_error else None
+
+    @property
+    def says_failed(self) -> bool:
+        """Such an event may also tell of a step that the service gets over, so only the last one counts."""
+        return any(re.fullmatch(FAILED_EVENT, str(name).lower()) for name in (self.name, dig(self.json, "type")))
 
     @property
     def says_done(self) -> bool:
@@ -5477,13 +5519,12 @@ class Connection:
 
     def receive(self, limit: int, start: float) -> HttpResponse:
         body, arrivals = bytearray(), []
-        with self.opener.sock.makefile("rb") as file:
-            reply = ReplyReader(file)
-            for block in reply.blocks(limit):
-                body += block
-                check_reply_size(len(body), limit)
-                arrivals.append((len(body), elapsed_ms(start)))
-        if not reply.stays_open:
+        reply = ReplyReader(self.opener.sock.recv)
+        for block in reply.blocks(limit):
+            body += block
+            check_reply_size(len(body), limit)
+            arrivals.append((len(body), elapsed_ms(start)))
+        if not reply.is_in_step:
             self.close()
         via = f" from {self.route.name}" if self.route.is_relayed else ""
         return HttpResponse(reply.status, reply.headers, bytes(body), via, elapsed_ms(start), arrivals)
@@ -5897,13 +5938,15 @@ class Child:
                     break
                 exited = self.process.poll() is not None
                 continue
+            if not block:
+                break
+            if self.launch.persistent and not output:  # blank lines are no reply
+                block = block.lstrip()
             output += block
             if len(output) > MAX_REPLY_BYTES:
                 raise self.failure(f"printed more than the limit of {MAX_REPLY_BYTES // MB} MB")
-            if self.launch.persistent and b"\n" in block and not output.isspace():
+            if self.launch.persistent and b"\n" in block:
                 return output.decode("utf-8-sig", "replace")
-            if not block:
-                break
         code = self.wait(end - time.monotonic())
         if code is None:
             raise self.failure(f"timed out after {duration(timeout)}", "provider_timeout")
@@ -7183,6 +7226,8 @@ class Reply(NamedTuple):
     whole_text: str | None = None  # all that the model wrote, where it is unclear which part is reasoning
     sent_back: Any = None  # the turn in the vendor's own form, with all that it wants to see again in later turns
     is_paused: bool = False  # the server goes on with this turn if it is sent back
+    hosted_calls: Sequence[Json] = ()  # of the vendor's own tools, which are not ours to answer
+    hides_credential: bool = False  # `raw` holds one in pieces
 
 
 # How far the cache is trusted with a request.
@@ -7606,7 +7651,7 @@ class Caller:
         reply, mode, text = answer.reply, self.store_empty, dump_json(answer.stored)
         wanted = mode == "always" or (mode == "reproducible" and reply.empty_reason in REPRODUCIBLE_EMPTIES)
         # Masking a stored reply could change its verdict, so a reply that holds a credential is not stored at all.
-        if (reply.empty_reason and not wanted) or CREDENTIALS.found_in(text):
+        if (reply.empty_reason and not wanted) or reply.hides_credential or CREDENTIALS.found_in(text):
             return None
         return Entry(
             key=key.hash,
@@ -7824,6 +7869,13 @@ def prompt_block(block: Any) -> Json:
     return {"type": kind, held: block[held]}
 
 
+def refuse_unread_calls(message: Json) -> None:
+    """Calls under a name such as toolCalls would be lost, and a prohibition would then pass."""
+    for name, value in message.items():
+        if value and isinstance(value, (list, dict)) and re.search(r"(?i)call|invocation|tool.?use|^parts$", name):
+            raise ValueError(f'the {quoted(name)} of a message would be ignored (give "tool_calls" and "content")')
+
+
 def logged_turns(message: Any, *, has_files: bool) -> Iterator[Json]:
     """One message of a log, as our turns. Anthropic puts several results into one message of the user's.
 
@@ -7859,6 +7911,8 @@ def logged_turns(message: Any, *, has_files: bool) -> Iterator[Json]:
     turn: Json = {"role": "system" if role == "developer" else role, "content": "".join(texts)}
     if calls:
         turn["tool_calls"] = [logged_call(call) for call in calls]
+    elif role == "assistant":
+        refuse_unread_calls(message)
     if role == "assistant":
         yield from (turn, *results)
     else:
@@ -7903,9 +7957,16 @@ def read_metadata(value: Any, what: str, kind: str) -> Json | None:
     return metadata
 
 
+def names_and_arguments(turns: Iterable[Json]) -> Iterator[tuple[str, Any]]:
+    """What tells apart the calls in these turns, whose ids may be missing or renewed."""
+    for turn in turns:
+        for call in map(logged_call, turn.get("tool_calls") or ()):
+            yield call["name"], call["arguments"]
+
+
 def with_steps(output: Any, calls: Sequence[Json], steps: list[Json]) -> tuple[Any, list[Json], list[Json]]:
     """An agent's answer, its last calls and its earlier steps, from a reply that may say some of it twice."""
-    logged = [(call["name"], call["arguments"]) for turn in steps for call in turn.get("tool_calls", ())]
+    logged = list(names_and_arguments(steps))
     calls = [call for call in calls if (call["name"], call["arguments"]) not in logged]
     answers = [turn for turn in steps if turn["role"] == "assistant"]
     if answers and output is None:
@@ -7932,6 +7993,9 @@ class Provider(ProviderSpec):
         """For a provider that has no way to send a file, which must never be dropped in silence."""
         for block in files_in(turns):
             raise Failure("render_failed", f"{self.target.name} cannot send the file {quoted(block['path'])}")
+
+    def require_hearing(self) -> None:
+        """Raises if the user's turns would never reach it, though the transcript would show them as said."""
 
     def reads_vars(self, suite: Suite) -> bool:
         """Whether its answer may depend on more of the vars than the prompt shows."""
@@ -8239,6 +8303,22 @@ def raise_program_error(name: str, reply: Json) -> None:
         )
 
 
+def own_steps(steps: list[Json], sent: list[Json]) -> list[Json]:
+    """An agent's steps without the turns that it was sent, which many frameworks give back, perhaps reworded.
+
+    A call that it was not sent is its own, wherever it stands.
+    """
+    asked = [turn_text(turn) for turn in sent if turn["role"] == "user"]
+    if not asked or (steps[0]["role"] == "assistant" and steps[0]["content"] not in map(turn_text, sent)):
+        return steps
+    sent_calls = names_and_arguments(sent)  # each is used up as it is found
+    opening = itertools.takewhile(lambda turn: all(call in sent_calls for call in names_and_arguments([turn])), steps)
+    by_user = [position for position, turn in enumerate(opening) if turn["role"] == "user"]
+    echoes = [position for position in by_user if steps[position]["content"] == asked[-1]]
+    given_back = echoes[: asked.count(asked[-1])] or by_user[: len(asked)]
+    return steps[given_back[-1] + 1 :] if given_back else steps
+
+
 class ProgramProvider(Program, Provider):
     """The user's own code, as a provider, a judge or a simulated user."""
 
@@ -8264,18 +8344,10 @@ class ProgramProvider(Program, Provider):
         shown = {**request.shown, "input": fields | self.redacted.extra_fields()}
         return request._replace(shown=shown, keyed=request.keyed | self.key_extras, unkeyed_values=self.unkeyed_values)
 
-    def _steps(self, stored: Json, sent_turns: list[Json]) -> list[Json]:
-        """An agent's own steps. Many frameworks give back the turns that they were sent, too."""
-        if not stored.get("messages"):
-            return []
-        steps = read_log(stored["messages"], f"{self.target.name}: messages", "exec_failed")
-        sent = [turn_text(turn) for turn in sent_turns if turn["role"] == "user"][-1:]
-        echoes = [n for n, turn in enumerate(steps) if turn["role"] == "user" and turn["content"] in sent]
-        return steps[echoes[-1] + 1 :] if echoes else steps
-
     def parse(self, stored: Json, sent_turns: list[Json] | None = None) -> Reply:
         calls = read_calls(stored.get("tool_calls") or [], f"{self.target.name}: tool_calls", "exec_failed")
-        output, calls, steps = with_steps(stored.get("output"), calls, self._steps(stored, sent_turns or []))
+        steps = read_log(stored.get("messages") or [], f"{self.target.name}: messages", "exec_failed")
+        output, calls, steps = with_steps(stored.get("output"), calls, steps and own_steps(steps, sent_turns or []))
         stop, reasoning, usage = stored.get("stop_reason"), stored.get("reasoning"), stored.get("usage") or {}
         metadata = stored.get("metadata")
         reply = Reply(
@@ -8505,8 +8577,59 @@ class WebProvider(Provider):
 
     def stream_failure(self, response: HttpResponse, event: ServerEvent) -> Failure:
         status = inner_status(event.error)
-        with_event = response._replace(body=utf8(event.data))
+        with_event = response._replace(body=utf8(event.data or f"the event `{event.name}`"))
         return status_failure(self.target.name, with_event, 500 if status == 200 else status)
+
+
+def reply_pieces(response: Json) -> list[Any]:
+    """What a service sent, piece by piece: each event of a stream, each of its JSON lines, or its one JSON value."""
+    if "events" in response:
+        return [
+            event["json"] if isinstance(event["json"], (dict, str)) else event["data"] for event in response["events"]
+        ]
+    if response["json"] is not None:
+        return [response["json"]]
+    lines = [line for line in response["text"].split("\n") if line.strip()]
+    objects = list(itertools.takewhile(lambda piece: isinstance(piece, dict), map(json_or_none, lines)))
+    return objects if len(objects) == len(lines) else []
+
+
+def named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each text in some JSON, with the key that it stands under."""
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, dict):
+        for inner_name, item in value.items():
+            yield from named_texts(item, inner_name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from named_texts(item, name)
+
+
+def spells_out_credential(pieces: list[Any]) -> bool:
+    """Whether a field, run together over a stream, holds one. No mask would find its parts."""
+    if len(pieces) < 2 or not CREDENTIALS.forms:
+        return False
+    fields: dict[str, list[str]] = {}
+    for name, text in named_texts(pieces):
+        fields.setdefault(name, []).append(text)
+    return any(CREDENTIALS.found_in("".join(texts)) for texts in fields.values())
+
+
+# Where a service that passes on a model's reply has its stop reason.
+STOP_PATHS: tuple[tuple[str | int, ...], ...] = (
+    ("choices", 0, "finish_reason"),
+    ("delta", "stop_reason"),
+    ("finish_reason",),
+    ("stop_reason",),
+    ("done_reason",),
+)
+
+
+def stated_truncation(pieces: list[Any]) -> str | None:
+    """The stop reason, if one of the last pieces says that the answer was cut off. Usage and the like may follow."""
+    stops = [dig(piece, *path) for piece in pieces[-5:] for path in STOP_PATHS]
+    return next((stop for stop in stops if isinstance(stop, str) and stop_meaning(stop) == "truncated"), None)
 
 
 @registered(PROVIDERS, "http")
@@ -8536,6 +8659,11 @@ class Service(WebProvider):
     def _render(self, scope: Json, env: EnvReader) -> tuple[str, dict[str, str], Any]:
         url, headers, body = render_or_fail((self.url, self.headers, self.body), scope, env, self.target.name)
         return url, checked_headers(headers), body
+
+    def require_hearing(self) -> None:
+        if all(code.names.isdisjoint(("messages", "prompt")) for code in self.templates):
+            advice = 'put `!expr messages` or "{{ messages[-1].content }}" in its body'
+            raise Failure("render_failed", f"{self.target.name} would not be sent the user's turns ({advice})")
 
     def request_for(self, inputs: CaseInputs) -> Request:
         scope = {"case": {"session": NO_SESSION}, **without(inputs.scope, ["env"])}
@@ -8604,11 +8732,14 @@ class Service(WebProvider):
         events = self.events_of(response)
         if broken := first_error(events):
             raise self.stream_failure(response, broken)
+        last = next((event for event in reversed(events) if event.says_failed or not event.says_done), None)
+        if last and last.says_failed:
+            raise self.stream_failure(response, last)
         marks_its_end = "content-length" in response.headers or "transfer-encoding" in response.headers
         if not marks_its_end and not (events and events[-1].says_done):
             advice = "send it in chunks, or end it with `event: done` or `data: [DONE]`"
             raise broken_stream(self.target.name, f"the connection closed, with no sign that it was over ({advice})")
-        return events
+        return [event for event in events if event.data]
 
     def _first_token_ms(self, stored: Json, response: HttpResponse) -> float | None:
         """When the events first gave some of the answer. Those before may only say that work has begun."""
@@ -8635,7 +8766,7 @@ class Service(WebProvider):
         """What the expressions know as `response`."""
         response = {"headers": {}, **stored, "json": json_or_none(stored["text"])}
         if stored.get("is_stream"):
-            events = server_events(utf8(stored["text"]))
+            events = [event for event in server_events(utf8(stored["text"])) if event.data]
             response["events"] = [{"event": event.name, "data": event.data, "json": event.json} for event in events]
         return response
 
@@ -8648,7 +8779,9 @@ class Service(WebProvider):
         try:
             return render(getattr(self, name), {"response": response})
         except RenderError as error:
-            message = f"{self.target.name}: {name}: {error}; the reply was {quoted(response['text'], 200)}"
+            message = f"{self.target.name}: {name}: {error}"
+            if not spells_out_credential(reply_pieces(response)):
+                message += f"; the reply was {quoted(response['text'], 200)}"
             raise Failure("provider_protocol", message) from None
 
     def _output(self, response: Json) -> tuple[Any, str]:
@@ -8661,21 +8794,22 @@ class Service(WebProvider):
             return text, "empty_body"
         return self._picked("output_expr", response), "output_expr_empty"
 
-    def _refuse_error(self, response: Json) -> None:
+    def _refuse_error(self, response: Json, last_piece: Any) -> None:
         """An error inside a 200 is no answer, unless output_expr grades errors on purpose."""
-        error = dig(response["json"], "error")
+        error = dig(last_piece, "error")
         if not error:
             return
         if self.output_expr and re.search(READS_ERROR, self.output_expr.source):
             with contextlib.suppress(Failure):
                 if not is_blank(self._picked("output_expr", response)):
                     return
-        as_received = HttpResponse(response["status"], {}, utf8(response["text"]))
+        as_received = HttpResponse(response["status"], {}, utf8(dump_json(last_piece)))
         raise status_failure(self.target.name, as_received, inner_status(error))
 
     def parse(self, stored: Json) -> Reply:
         response = self._response(stored)
-        self._refuse_error(response)
+        pieces = reply_pieces(response)
+        self._refuse_error(response, pieces[-1] if pieces else None)
         output, reason = self._output(response)
         name = self.target.name
         calls = read_calls(
@@ -8686,8 +8820,10 @@ class Service(WebProvider):
         return Reply(
             output="" if output is None else output,
             tool_calls=calls,
+            stop_reason=stated_truncation(pieces),
             empty_reason=reason if is_blank(output) else None,
             raw=stored["text"] if response["json"] is None else response["json"],
+            hides_credential=spells_out_credential(pieces),
             shows_calls=self.tool_calls_expr is not None,
             metadata=read_metadata(
                 self._picked("metadata_expr", response), f"{name}: metadata_expr", "provider_protocol"
@@ -8861,6 +8997,8 @@ class Model(WebProvider):
 
     def _body(self, fields: Json, envelope: Envelope) -> Json:
         body = {**self.vendor.params, **self.params, "model": self.model, **fields}
+        if "tools" in fields and "tools" in self.params:  # the vendor's own join the suite's
+            body["tools"] = [*as_list(self.params["tools"]), *fields["tools"]]
         if "model" in self.params and self.params["model"] is None:  # as for a server that has it in the URL
             del body["model"]
         merged: Json = deep_merge(body, envelope.body) if envelope.body else body
@@ -9190,16 +9328,24 @@ def joined_deltas(whole: Any) -> Any:
 
 
 def streamed_calls(pieces: Iterable[Json]) -> list[Json]:
-    """Tool calls from their pieces. Some servers number none of them, or all alike, so a new id begins a new call."""
+    """Tool calls from their pieces. Some servers number none, or all alike, so a new id or name begins a new call."""
     calls: list[Json] = []
     by_index: dict[Any, Json] = {}
     for piece in pieces:
         call = by_index.get(piece.get("index"))
-        if call is None or piece.get("id") not in (None, "", call.get("id")):
+        names = {dig(each, "function", "name") for each in (call, piece)} - {None, ""}
+        if call is None or piece.get("id") not in (None, "", call.get("id")) or len(names) > 1:
             call = by_index[piece.get("index")] = {}
             calls.append(call)
         add_delta(call, without(piece, ["index"]))
     return calls
+
+
+def hosted_call(item: Json) -> Json:
+    """A call of one of a vendor's own tools, such as web search or one on an MCP server."""
+    arguments = next((item[name] for name in ("arguments", "input", "action") if name in item), None)
+    call = tool_call(item.get("id"), item.get("name") or item["type"].removesuffix("_call"), arguments)
+    return without_none({**call, "is_hosted": True, "result": item.get("output")})
 
 
 def openai_usage(usage: Any, input_name: str, output_name: str) -> Json | None:
@@ -9271,7 +9417,7 @@ class OpenAI(ChatModel):
                 if not choice.get("index"):
                     add_delta(message, choice.get("delta") or {})
                     finish_reason = choice.get("finish_reason") or finish_reason
-        if finish_reason is None or events[-1].data != "[DONE]":
+        if finish_reason is None or not any(event.data == "[DONE]" for event in reversed(events)):
             return None
         if "tool_calls" in message:
             message["tool_calls"] = streamed_calls(message["tool_calls"])
@@ -9435,12 +9581,14 @@ class Responses(OpenAI):
             raise self.not_an_answer(data)
         answer: list[str] = []
         aside: list[str] = []
-        thoughts, calls = [], []
+        thoughts, calls, hosted = [], [], []
         for item in items:
             parts = [*as_list(item.get("summary")), *as_list(item.get("content"))]
             text = "".join(text_or_none(dig(part, "text")) or "" for part in parts)
             if item.get("type") == "function_call":
                 calls.append(tool_call(item.get("call_id"), item.get("name"), item.get("arguments")))
+            elif str(item.get("type")).endswith(("_call", "_approval_request")):
+                hosted.append(hosted_call(item))
             elif item.get("type") == "reasoning":
                 thoughts.append(text)
             elif item.get("type") == "message" and item.get("phase") == "commentary":
@@ -9454,6 +9602,8 @@ class Responses(OpenAI):
         if stop == "completed" and usage and is_number(limit) and usage["output_tokens"] >= limit:
             stop = "max_output_tokens"  # llama.cpp calls an answer complete though it ran out of tokens
         reply = self.reply(data, "".join(answer), thought, calls, stop, usage, items)
+        if hosted:
+            reply = reply._replace(hosted_calls=hosted)
         if aside:  # commentary is not the answer, but the user is shown it
             reply = reply._replace(whole_text="\n".join([*aside, *answer]))
         refuses = any(dig(part, "type") == "refusal" for item in items for part in as_list(item.get("content")))
@@ -9484,10 +9634,13 @@ class Anthropic(ChatModel):
 
     def finished(self, reply: Reply) -> Reply:
         """The server pauses a turn when its own tools, such as web search, take long."""
-        can_go_on = reply.stop_reason == "pause_turn" and reply.sent_back and not reply.tool_calls
-        if can_go_on and "pause_turn" not in self.accept_stop_reasons:
-            return reply._replace(is_paused=True, empty_reason=None)
-        return super().finished(reply)
+        if reply.stop_reason != "pause_turn" or "pause_turn" in self.accept_stop_reasons:
+            return super().finished(reply)
+        if reply.tool_calls or not reply.sent_back:
+            cause = "it also calls a tool of the suite" if reply.tool_calls else "it is empty"
+            message = f'{self.target.name} stopped with "pause_turn", but the turn cannot be continued: {cause}'
+            raise Failure("provider_unavailable", message, retriable=True, cost=reply.cost)
+        return reply._replace(is_paused=True, empty_reason=None)
 
     def is_token(self, event: Any) -> bool:
         return bool(dig(event, "type") == "content_block_delta")
@@ -9589,6 +9742,8 @@ class Anthropic(ChatModel):
         long_writes = dig(data, "usage", "cache_creation", "ephemeral_1h_input_tokens")
         usage = read_usage(*(dig(data, "usage", name) for name in names), long_writes)
         reply = self.reply(data, joined_parts(blocks, "text"), thought, calls, stop, usage, blocks)
+        if hosted := [hosted_call(block) for block, kind in zip(blocks, kinds) if str(kind).endswith("_tool_use")]:
+            reply = reply._replace(hosted_calls=hosted)
         is_bare = not blocks and reply.empty_reason == "blank"
         return reply._replace(empty_reason="no_content_blocks") if is_bare else reply
 
@@ -10943,7 +11098,7 @@ class CalledTool(Assertion):
         for call in itertools.filterfalse(self.matches, evidence.tool_calls):
             if call["name"] == self.name and self._hides_a_match(composed(call["arguments"])):
                 return f"its arguments are {quoted(call['arguments'])}"
-            if call["name"] != self.name and self._may_be_mangled(call["name"], declared):
+            if call["name"] != self.name and "is_hosted" not in call and self._may_be_mangled(call["name"], declared):
                 return f"it is named {quoted(call['name'])}"
         for reply in evidence.replies:
             if not reply.tool_calls and (reply.stop_reason or "").lower() in CALLING_STOPS:
@@ -11023,6 +11178,7 @@ class ToolSequence(Assertion):
         ]
 
     def check_values(self) -> None:
+        vars(self)["needs_whole_answer"] = self.match == "exact"  # it forbids all other calls
         if not isinstance(self.value, (list, tuple)):
             raise Invalid(f"expected a list of calls, got {quoted(self.value)}", "value")
         if not self.value and self.match != "exact":
@@ -11047,6 +11203,8 @@ class ToolSequence(Assertion):
 
     def examine(self, evidence: Evidence) -> Finding:
         steps, calls = self.steps, evidence.seen_tool_calls()
+        if not steps and not calls and is_blank(evidence.output):
+            raise BrokenOnOutput(f"the answer is blank ({evidence.reply.empty_reason}), so it is no evidence here")
         with_args = {step.name for step in steps if step.args}
         taken = path_text(call_text(call) if call["name"] in with_args else call["name"] for call in calls)
         if self._is_taken(steps, calls):
@@ -11365,7 +11523,10 @@ class Rubric(Graded, TextReference):
             return Question("\n\n".join(sections), reminds=False, files=files)
         sections.insert(0, f"RUBRIC\n{self.wording().strip()}")
         if conversation:
-            sections.append(f"THE WHOLE CONVERSATION, WHICH IS BEING GRADED\n{fenced(conversation)}")
+            title = "THE WHOLE CONVERSATION, WHICH IS BEING GRADED"
+            if self.turn:
+                title = "THE CONVERSATION SO FAR; GRADE ONLY WHAT FOLLOWS THE USER'S LAST MESSAGE"
+            sections.append(f"{title}\n{fenced(conversation)}")
         sections.append(f"ASSISTANT OUTPUT\n{fenced(evidence.text)}")
         if grader.include_tool_calls:
             sections.append(f"TOOL CALLS\n{calls}")
@@ -11522,9 +11683,9 @@ def require_evidence(check: Assertion, evidence: Evidence) -> None:
         if isinstance(check, CalledTool) and check.garbling(evidence):
             return  # it fails with a better reason
         raise BrokenOnOutput(f"the answer is blank ({reply.empty_reason}), so it is no evidence for a negated check")
-    if not check.reads_text or evidence.inputs.suite.spec.runner.truncated_answers == "grade":
+    if check.about_call or evidence.inputs.suite.spec.runner.truncated_answers == "grade":
         return
-    covered = evidence.replies if check.negated else [reply]
+    covered = evidence.replies if check.negated or not check.reads_text else [reply]
     for each in covered:
         if stop_meaning(each.stop_reason) not in ("finished", None):
             advice = "to grade it as it is, set runner.truncated_answers: grade"
@@ -11742,9 +11903,12 @@ async def check_all(
     log.caller.scheduler.make_room(whole.size)
     may_skip = whole.inputs.suite.spec.runner.short_circuit
     # A gate may forgive the failure of a metric, and then the other checks decide.
-    has_metric_gate = any(gate.metric or gate.is_of_classes for gate in whole.inputs.suite.spec.gates)
+    gates = whole.inputs.suite.spec.gates
+    has_metric_gate = any(gate.metric or gate.is_of_classes for gate in gates)
+    # A metric over only some of its cases would be biased, and so would a score from only some of the checks.
+    has_score_gate = any(gate.figure == "mean_score" and not gate.metric for gate in gates)
     for position, check in graded:
-        always_counts = check.required or check.metric  # a metric over only some of its cases would be biased
+        always_counts = check.required or check.metric or has_score_gate
         may_decide = has_metric_gate and all(result.metric for result in results if result.status == "fail")
         is_moot = has_lasting_error(results) if always_counts or may_decide else is_settled(results, threshold)
         if may_skip and (is_moot or is_skipped(whole)):
@@ -12473,14 +12637,18 @@ async def simulated_message(script: Script, messages: Sequence[Json], inputs: Ca
     turns = [{"role": "system", "content": instructions}, *as_the_user_sees_it(messages)]
     request = script.user_provider.request_for(inputs._replace(prompt={"messages": turns}, tools=[]))
     assert isinstance(request, Request)
+
+    def parse(stored: Any) -> Reply:
+        reply = request.parse(stored)
+        return reply._replace(empty_reason=reply.stop_reason) if reply.is_paused else reply  # so that it is not cached
+
     try:
-        reply = (await log.call("user", request._replace(kind="user", latest=latest_words(turns)))).reply
+        reply = (await log.call("user", request._replace(kind="user", parse=parse, latest=latest_words(turns)))).reply
     except Failure as failure:
         message = f"the simulated user: {failure.message}"
         raise Failure(failure.kind_or("user_failed"), message, details=failure.details) from None
-    if reply.empty_reason or reply.is_paused or stop_meaning(reply.stop_reason) == "truncated":
-        cause = reply.empty_reason or stop_meaning(reply.stop_reason) or reply.stop_reason
-        raise Failure("user_failed", f"the simulated user gave no whole message: {cause}")
+    if reply.empty_reason or stop_meaning(reply.stop_reason) == "truncated":
+        raise Failure("user_failed", f"the simulated user gave no whole message: {reply.empty_reason or 'truncated'}")
     return as_text(reply.output).strip()
 
 
@@ -12510,6 +12678,7 @@ def continued(paused: Reply, rest: Reply) -> Reply:
         empty_reason=rest.empty_reason and empty_reason(output, rest.stop_reason, rest.tool_calls, bool(reasoning)),
         whole_text=None if whole_text == output else whole_text,
         sent_back=[*paused.sent_back, *rest.sent_back],
+        hosted_calls=[*paused.hosted_calls, *rest.hosted_calls],
     )
 
 
@@ -12561,6 +12730,8 @@ class Conversation:
     async def run(self) -> None:
         """An agent may keep state, so its conversation is replayed whole or not at all."""
         try:
+            if self.has_turns:
+                self.provider.require_hearing()
             if self.provider.is_agent and self.has_turns and not self.suite.source.keyless:
                 await self._replay_or_renew()
             else:
@@ -12627,7 +12798,7 @@ class Conversation:
                 return
             reply = await self._ask()
             if self.replies and self.replies[-1].is_paused:
-                reply = continued(self._take_back_paused(), reply)
+                self._take_back_paused()
             calls = self._add_reply(reply)
             if reply.is_paused:
                 self.is_conversation = True
@@ -12671,9 +12842,8 @@ class Conversation:
 
     def _adapted(self, request: Request) -> Request:
         """The provider's request, with what its place in this case adds."""
-        if self.suite.spec.runner.refusal_patterns:  # the cache must know a refusal for one, too
-            parse = request.parse
-            request = request._replace(parse=lambda stored: self._marking_refusal(parse(stored)))
+        if self.steps > 1 or self.suite.spec.runner.refusal_patterns:
+            request = request._replace(parse=partial(self._in_context, request.parse))
         if self.steps > 1:
             # A model's request follows from its first one and the turns since, which are far quicker to hash.
             short_form = None if self.provider.is_agent else {"first": self.request, "then": self.additions}
@@ -12687,10 +12857,26 @@ class Conversation:
                 request = request._replace(caching=RENEWED)
         if self.timed:
             request = request._replace(caching=UNCACHED, timed=True)
+        elif self.suite.spec.gates and request.caching == REPLAYED and self._is_under_latency_gate():
+            request = request._replace(caching=RECORDED)
         return request
+
+    def _is_under_latency_gate(self) -> bool:
+        """A replay says how fast the provider once was."""
+        gates = [gate for gate in self.suite.spec.gates if gate.figure == "latency_p95_ms"]
+        return any(gate.applies_to(self.inputs.names) and gate.tag in (None, *self.inputs.tags) for gate in gates)
+
+    def _in_context(self, parse: Callable[[Any], Reply], stored: Any) -> Reply:
+        """A reply as this conversation takes it. The cache must see that too, to tell whether it is empty."""
+        reply = parse(stored)
+        if self.replies and self.replies[-1].is_paused:
+            reply = continued(self.replies[-1], reply)
+        return reply if reply.is_paused else self._marking_refusal(reply)
 
     def _marking_refusal(self, reply: Reply) -> Reply:
         patterns = self.suite.spec.runner.refusal_patterns
+        if not patterns:
+            return reply
         try:
             with CPU_LIMIT.on("refusal_patterns"):
                 refused = any(re.search(pattern, as_text(reply.output)) for pattern in patterns)
@@ -12705,6 +12891,9 @@ class Conversation:
         if reply.tool_calls:
             turn["tool_calls"] = self._identified(reply.tool_calls)
             calls = list(map(dict, turn["tool_calls"]))
+        if reply.hosted_calls:
+            turn["tool_calls"] = [*reply.hosted_calls, *turn.get("tool_calls", ())]
+            self.tool_calls += reply.hosted_calls
         if reply.messages:
             self._add_inner_steps(reply)
         if reply.metadata:
@@ -12723,10 +12912,12 @@ class Conversation:
             return calls
         return [{**call, "id": call.get("id") or f"call_{self.steps}_{n}"} for n, call in enumerate(calls)]
 
-    def _take_back_paused(self) -> Reply:
+    def _take_back_paused(self) -> None:
+        """Its continuation holds all of it."""
         self.messages.pop()
         self.sent.pop()
-        return self.replies.pop()
+        for _ in self.replies.pop().hosted_calls:
+            self.tool_calls.pop()
 
     def _add_inner_steps(self, reply: Reply) -> None:
         """An agent's own steps are graded like ours. A log holds its opening too."""
@@ -12749,7 +12940,8 @@ class Conversation:
         tool = self.suite.tools.get(call["name"])
         if not self.suite.runs_tools or (tool and not tool.answers):
             self.ended = "tool"
-            if self.turns_said < len(self.script.turns) and not (tool and tool.ends):
+            user_has_more = self.script.user or self.turns_said < len(self.script.turns)
+            if user_has_more and not (tool and tool.ends):
                 self.unfinished = f"it called {quoted(call['name'])}, which has no answer, before the user was done"
             return
         if tool is None:
@@ -12796,6 +12988,21 @@ class Conversation:
             return any(reply.empty_reason in reasons for reply in self.replies)
         kind = self.failure.kind
         return kind == "exec_failed" or (kind.startswith("provider_") and kind != "provider_request")
+
+    def breaks_prohibition(self, checks: Sequence[Assertion]) -> bool:
+        """Whether it did what a required, negated, local check forbids, before the reply that a fallback is for."""
+        replies = list(itertools.takewhile(lambda reply: reply.empty_reason in (None, "tool_use_only"), self.replies))
+        if not replies:
+            return False
+        output = replies[-1].output
+        whole = self._evidence()._replace(output=output, text=as_text(output), replies=replies)
+        for check in checks:
+            evidence = self.evidence_by_turn.get(check.turn) if check.turn else whole
+            if evidence and check.required and check.negated and not (isinstance(check, Graded) or check.about_call):
+                with contextlib.suppress(*CANNOT_EVALUATE):
+                    if local_finding(ready_for(check, evidence), evidence).holds:
+                        return True
+        return False
 
     @property
     def has_real_answer(self) -> bool:
@@ -12863,7 +13070,9 @@ def record_conversation(case: Case, conversation: Conversation) -> None:
     case.truncated = conversation.is_truncated
     case.empty_reason = reply.empty_reason
     case.model = reply.model
-    case.raw = None if conversation.log.caller.options.no_raw else reply.raw
+    # An answer may stand in `raw` a second time, token by token, where a credential in it could not be masked.
+    may_leak = reply.hides_credential or CREDENTIALS.found_in(as_text(reply.output))
+    case.raw = None if may_leak or conversation.log.caller.options.no_raw else reply.raw
 
 
 def record_verdict(case: Case, test: Test, evidence: Evidence) -> None:
@@ -12873,7 +13082,7 @@ def record_verdict(case: Case, test: Test, evidence: Evidence) -> None:
         case.error = f"{worst.kind}: {worst.reason}"
         case.error_class = worst.error_class
         return
-    case.score = case_score(case.asserts)
+    case.score = 0.0 if case.unfinished else case_score(case.asserts)
     has_passed = passes(case.asserts, case.score, test.threshold) and not case.unfinished
     case.status = "pass" if has_passed else "fail"
     if is_skipped(evidence) and case.ended != "max_steps":
@@ -12999,7 +13208,8 @@ class Evaluator:
         timed = Latency in map(type, prepared.checks)  # a replay or a fallback is not that call
         conversation = Conversation(cell.provider, prepared, self.caller, timed=timed)
         await conversation.run()
-        if cell.provider.fallback and self.may_fall_back and not timed and conversation.hands_on:
+        may_fall_back = cell.provider.fallback and self.may_fall_back and not timed
+        if may_fall_back and conversation.hands_on and not conversation.breaks_prohibition(prepared.checks):
             conversation = await self._fall_back(conversation, prepared, cell.test, case)
         record_conversation(case, conversation)
         if conversation.failure is None:
@@ -14353,6 +14563,17 @@ def find_baseline(reference: str, identity: SuiteIdentity, server_url: str | Non
     return found
 
 
+def refuse_unreadable_runs(since: str) -> None:
+    """Such a run may be the true baseline, and an older one could forgive what has since been mended."""
+    for folder in run_folders():
+        try:
+            if folder.name > since and (folder / "run.json").exists():
+                read_header(folder)
+        except Invalid as invalid:
+            advice = f"delete {shown_path(folder)}, or give --against the id of a run"
+            raise UsageError(f"a run that may be the baseline cannot be read: {invalid} ({advice})") from None
+
+
 def baseline_for(identity: SuiteIdentity, options: RunOptions, branch: str | None) -> Run | None:
     """The run that --against names, or else the suite's own `baseline` branch."""
     against = options.against
@@ -14365,6 +14586,8 @@ def baseline_for(identity: SuiteIdentity, options: RunOptions, branch: str | Non
     if forgives and found is not None and found.header.suite_name != identity.suite_name:
         advice = "if they are the same, give both one `suite` name"
         raise UsageError(f"the run {found.run_id} is of a suite at another path, so it forgives nothing ({advice})")
+    if forgives and found is not None and re.match("latest$|branch:", against or ""):
+        refuse_unreadable_runs(found.run_id)
     if options.gate == "significant" and found is not None and found.header.filters.failed:
         raise UsageError(f"the run {found.run_id} is of tests that had failed, so no fall can be measured from it")
     return found
@@ -14412,8 +14635,11 @@ def is_known_failure(earlier: Sequence[Case], head: Case) -> bool:
     alike = [case for case in earlier if case.status == head.status and case.answered_by_provider_id in answerers]
     if head.numbered:  # a test that is named by its position takes its neighbour's id when a row comes or goes
         alike = [case for case in alike if case.vars == head.vars]
-    known = set().union(*(checks_with(case, "fail", "skipped") for case in alike))
-    return bool(alike) and checks_with(head, "fail") <= known
+    failing = checks_with(head, "fail")
+    known = set().union(*(checks_with(case, "fail") for case in alike))
+    if not failing.isdisjoint(known):  # an old failure still stands, and it is why the others were skipped
+        known = known.union(*(checks_with(case, "skipped") for case in alike))
+    return bool(alike) and failing <= known
 
 
 def count_with(samples: Sequence[Case], *statuses: str) -> int:
@@ -14557,14 +14783,19 @@ class Comparer:
         return self.comparison
 
 
+def stored_samples(run: Run, file: IO[bytes], offsets: dict[str, int], test: TestInColumn) -> list[Case]:
+    """The repeats of one test in one column. `offsets` loses those that it uses."""
+    samples: list[Case] = []
+    while (offset := offsets.pop(case_key(*test, len(samples)), None)) is not None:
+        samples.append(run.record_at(file, offset))
+    return samples
+
+
 def samples_side_by_side(base: Run, offsets: dict[str, int], head: Run) -> Iterator[tuple[list[Case], list[Case]]]:
-    """For each test and column of the head, its repeats in the base and in the head. `offsets` loses those it uses."""
+    """For each test and column of the head, its repeats in the base and in the head."""
     with base.open_cases() as file:
         for test, samples in itertools.groupby(head.records(), test_in_column):
-            earlier: list[Case] = []
-            while (offset := offsets.pop(case_key(*test, len(earlier)), None)) is not None:
-                earlier.append(base.record_at(file, offset))
-            yield earlier, list(samples)
+            yield stored_samples(base, file, offsets, test), list(samples)
 
 
 def compare(base: Run, head: Run) -> Comparison:
@@ -14619,11 +14850,10 @@ def fails_every_time(samples: Sequence[Case]) -> bool:
     return any(map(is_failing, samples)) and not any(map(is_own_success, samples))
 
 
-def always_failed_before(earlier: Sequence[Case], case: Case) -> bool:
-    """Whether the baseline shows that this very test never passed."""
-    if case.numbered:
-        earlier = [other for other in earlier if other.vars == case.vars]
-    return fails_every_time([other for other in earlier if is_own_result(other)])
+def fails_as_always(earlier: Sequence[Case], case: Case) -> bool:
+    """Whether the baseline shows that this very test never passed, and that it failed in this way."""
+    own = [other for other in earlier if is_own_result(other) and (other.vars == case.vars or not case.numbered)]
+    return fails_every_time(own) and is_known_failure(own, case)
 
 
 def finish_fall(fall: ColumnFall, level: float) -> None:
@@ -14641,6 +14871,7 @@ def significance_of(base: Run, head: Run) -> Significance:
     falls: dict[tuple[str, str | None], ColumnFall] = {}
     broken, unstable = [], []
     passed_later = {(again.column, again.test_id) for again in head.header.resampled if again.passed}
+    known_later = {(again.column, again.test_id) for again in head.header.resampled if again.known}
     for earlier, samples in samples_side_by_side(base, base.offsets(), head):
         first, cell = samples[0], samples[0].cell
         fall = falls.setdefault(cell.column, ColumnFall(provider_id=cell.provider_id, prompt_id=cell.prompt_id))
@@ -14653,7 +14884,9 @@ def significance_of(base: Run, head: Run) -> Significance:
                 fall.worse += 1
             elif is_failing(earlier[0]) and not is_failing(first):
                 fall.better += 1
-        if not any(map(is_failing, samples)) or always_failed_before(earlier, first):
+        if not any(map(is_failing, samples)) or (cell.column, cell.test_id) in known_later:
+            continue
+        if any(fails_as_always(earlier, case) for case in samples):
             continue
         if fails_every_time(samples) and (cell.column, cell.test_id) not in passed_later:
             broken.append(cell)
@@ -14664,11 +14897,23 @@ def significance_of(base: Run, head: Run) -> Significance:
     return Significance(columns=list(falls.values()), broken=broken, unstable=unstable)
 
 
-def significance_verdict(header: Header, found: Significance) -> tuple[int, str]:
+def fallen_column(header: Header, found: Significance) -> str | None:
+    """Why a column is red whatever further samples say. One that cannot be compared might hide any fall."""
+    failing = {cell.column for cell in (*found.broken, *found.unstable)}
     for fall in found.columns:
         if fall.significant:
             counts = f"{plural(fall.worse, 'test')} got worse and {fall.better:,} better"
-            return RED, f"the pass rate of {column_name(fall)} fell by more than noise: {counts}"
+            return f"the pass rate of {column_name(fall)} fell by more than noise: {counts}"
+        if not fall.tests and fall.column in failing and not header.filters.shard:
+            return (
+                f"{column_name(fall)} has no graded test in common with the baseline, so no failure of it is forgiven"
+            )
+    return None
+
+
+def significance_verdict(header: Header, found: Significance) -> tuple[int, str]:
+    if reason := fallen_column(header, found):
+        return RED, reason
     if not found.broken:
         failed = header.summary.count("fail", "xpass")
         return (
@@ -14676,7 +14921,8 @@ def significance_verdict(header: Header, found: Significance) -> tuple[int, str]
             f"no fall beyond noise; {plural(failed, 'failure')} known or unstable" if failed else "no case failed",
         )
     names = clip(", ".join(dict.fromkeys(cell.test_id for cell in found.broken)), 200)
-    reason = f"{plural(len(found.broken), 'test')} failed every time, and did not in the baseline: {names}"
+    count = plural(len(found.broken), "test")
+    reason = f"{count} failed every time, and did not in the baseline, or not in that way: {names}"
     if len(header.resampled) < len(found.broken):
         reason += " (not all were sampled again; only `run --gate significant` does that)"
     return RED, reason
@@ -14692,7 +14938,7 @@ class GateTally:
         self.metric = gate.metric or (LABEL_METRIC if gate.is_of_classes else None)
         self.groups: dict[str, Group] = {}  # by test, or one under no name
         self.cases = 0  # those that it is about, whether or not they have the figure
-        self.has_unpriced_case = False
+        self.has_unmeasured_case = False
 
     def is_about(self, case: Case) -> bool:
         if case.cell.column != self.column.column or self.gate.tag not in (None, *case.tags):
@@ -14703,7 +14949,9 @@ class GateTally:
         if not self.is_about(case):
             return
         self.cases += 1
-        self.has_unpriced_case = self.has_unpriced_case or case.cost_usd is None
+        amounts = {"cost_usd": case.cost_usd, "latency_p95_ms": case.latency_ms}
+        if amounts.get(self.gate.figure, 0) is None:
+            self.has_unmeasured_case = True
         group = self.groups.setdefault(case.cell.test_id if self.gate.each == "test" else "", Group())
         if self.metric is None:
             group.add_whole(case)
@@ -14745,7 +14993,7 @@ class GateTally:
             )
             has_cases = each and (each.support or figure != "recall")
             return self._class_value(figure, each) if each and has_cases else None
-        if figure == "cost_usd" and self.has_unpriced_case:
+        if self.has_unmeasured_case:
             return None
         value: float | None = getattr(figures, figure)
         return self._share(value, 1, figures.tests) if value is not None and self.gate.bound else value
@@ -14756,7 +15004,10 @@ class GateTally:
         is_low_enough = most is None or reaches(most, value)
         return is_high_enough and is_low_enough
 
-    def _class_advice(self) -> str:
+    def _advice(self) -> str:
+        """Why there may be nothing to measure."""
+        if self.has_unmeasured_case:
+            return f" (not every case reports its {self.gate.figure.partition('_')[0]})"
         classes = [name for group in self.groups.values() for name in group.figures().classes]
         is_known = class_key(self.gate.class_ or "") in map(class_key, classes)
         return "" if not self.gate.class_ or is_known else suggestion(self.gate.class_, classes)
@@ -14769,7 +15020,7 @@ class GateTally:
             may_be_left_out = not self.cases or self.gate.class_ is not None
             if is_narrowed and may_be_left_out:
                 return result.changed(status="left_out", note="this run's selection left its tests out")
-            return result.changed(status="error", note=f"nothing to measure{self._class_advice()}")
+            return result.changed(status="error", note=f"nothing to measure{self._advice()}")
         missed = [name for name, value in values.items() if not self._holds(value)]
         worst = min if self.gate.min is not None else max
         result.value = worst(values[name] for name in missed or values)
@@ -14904,6 +15155,8 @@ def gate_verdict(run: Run, baseline: Run | None) -> tuple[int, str]:
         if new := red - run.change_counts["still_failing"]:
             return RED, f"{plural(new, 'case')} failed that did not fail in the baseline, or not in that way"
         return GREEN, f"no regressions; {plural(red, 'case')} also failed in the baseline"
+    if rules.gate not in (None, "all"):
+        return RED, f"{plural(red, 'case')} failed, and there is no baseline to forgive that"
     if not holding:
         return RED, f"{plural(red, 'case')} failed"
     if uncovered := sum(1 for case in run.records(["fail", "xpass"]) if not is_forgiven(case, holding)):
@@ -15154,8 +15407,10 @@ def share(run: Run, server_url: str | None, reference: str | None = None) -> str
 # ---- Further calls: sampling failures again, and judging columns in pairs, once every case has ended -----------------
 
 
-async def resample(cell: Cell, first_repeat: int, evaluator: Evaluator, calls: list[Call]) -> Resampled:
-    """Sample a test again until it passes. The samples are cached as further repeats would be."""
+async def resample(
+    cell: Cell, earlier: Sequence[Case], first_repeat: int, evaluator: Evaluator, calls: list[Call]
+) -> Resampled:
+    """Sample a test again until it does as well as it did `earlier`. The samples are cached as repeats would be."""
     again = Resampled(**vars(cell.names()), status="fail")
     while again.samples < MAX_RESAMPLES and not again.passed and again.status != "error":
         case = await evaluator.evaluate(cell._replace(repeat=first_repeat + again.samples))
@@ -15165,21 +15420,27 @@ async def resample(cell: Cell, first_repeat: int, evaluator: Evaluator, calls: l
         again.passed = is_own_success(case)
         if case.breaks_requirement:
             break
+        if fails_as_always(earlier, case):
+            again.known = True
+            break
     return again
 
 
 def resample_suspects(grid: Grid, baseline: Run, evaluator: Evaluator, writer: RunWriter) -> None:
     """Find out which of the tests that failed every time are broken. A run that is red anyway is spared the calls."""
     summary, found = writer.tally.summary, significance_of(baseline, writer.so_far())
-    has_fallen = any(fall.significant for fall in found.columns) and not grid.selection.shard
+    has_fallen = fallen_column(writer.header, found) and not grid.selection.shard
     if has_fallen or summary.errored or summary.required_failures:
         return
     suspects = {case_key(*cell.column, cell.test_id, 0) for cell in found.broken}
+    offsets = baseline.offsets() if suspects else {}
     resampled: dict[int, Resampled] = {}
     calls: list[Call] = []
 
     async def one(cell: Cell) -> None:
-        resampled[cell.position] = await resample(cell, grid.selection.repeat, evaluator, calls)
+        with baseline.open_cases() as file:
+            earlier = stored_samples(baseline, file, offsets, (*cell.names().column, cell.test.id))
+        resampled[cell.position] = await resample(cell, earlier, grid.selection.repeat, evaluator, calls)
 
     evaluator.caller.run(one(cell) for cell in grid if cell.names().key in suspects)
     writer.header.resampled = [resampled[position] for position in sorted(resampled)]
@@ -15503,16 +15764,18 @@ class Estimate:
         inputs, script, checks = prepare(cell, evaluator.suite, evaluator.env)
         if script.user or evaluator.suite.runs_tools:
             self.open_conversations += 1
-        text = case.case_key.ljust(GUESSED_OUTPUT_TOKENS * CHARS_PER_TOKEN)
+        length = GUESSED_OUTPUT_TOKENS * CHARS_PER_TOKEN
+        stand_in = {"role": "assistant", "content": "x" * length}
         messages = case.transcript
         turns_said = count_user_turns(messages) - count_user_turns(as_turns(case.prompt or {}))
-        for content in script.turns[turns_said:]:
-            messages = [*messages, {"role": "assistant", "content": text}, {"role": "user", "content": content}]
+        for content in script.turns[turns_said:][: script.max_steps - case.steps]:
+            messages = [*messages, stand_in, {"role": "user", "content": content}]
             with contextlib.suppress(Failure):  # a template may not take the stand-in
                 request = cell.provider.request_for(inputs._replace(prompt={"messages": messages}))
                 if isinstance(request, Request):
-                    self.add_call(request, None)
-        evidence, log = made_up(text, inputs, script.state), CallLog(evaluator.caller, inputs.sample)
+                    self.add_call(request, None if cell.provider.is_agent else cache_key(request, inputs.sample).hash)
+        evidence = made_up(case.case_key.ljust(length), inputs, script.state)
+        log = CallLog(evaluator.caller, inputs.sample)
         for check in checks:
             if isinstance(check, Graded):
                 await check_remotely(check, evidence, log)

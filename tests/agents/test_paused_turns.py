@@ -92,7 +92,8 @@ def test_the_parts_go_back_unchanged_and_make_one_answer(project, serve, stream)
     assert settings == settings[:1] * 3 and settings[0]["tools"]
     assert (case["status"], case["stop_reason"], case["reasoning"]) == ("pass", "end_turn", "Search.\nEnough.")
     assert said_in(case) == [("user", "go"), ("assistant", ANSWER)]
-    assert (case["steps"], case["cost_usd"], case["usage"]["output_tokens"], case["tool_calls"]) == (3, 3, 15, [])
+    assert (case["steps"], case["cost_usd"], case["usage"]["output_tokens"]) == (3, 3, 15)
+    assert [call["arguments"] for call in case["tool_calls"]] == [{"query": "bell 1"}, {"query": "bell 2"}]
 
 
 @whole_or_streamed
@@ -150,7 +151,8 @@ def test_tools_and_turns_go_on_after_a_pause(project, serve):
         {"role": "user", "content": "more"},
     ]
     assert [words for role, words in said_in(case) if role == "assistant"] == ["Bells ", "cost 9 euros.", "9 euros."]
-    assert (verdicts_of(case), case["steps"], len(case["tool_calls"])) == (["pass"], 5, 1)
+    assert (verdicts_of(case), case["steps"]) == (["pass"], 5)
+    assert [call["name"] for call in case["tool_calls"]] == ["web_search", USE["name"], "web_search"]
 
 
 def test_a_prohibition_sees_every_part_and_across_their_seams(project, serve):

@@ -231,11 +231,11 @@ def test_two_different_lengths_are_refused(project, serve_raw):
         "long-first": counted(b"hello", b"content-length: 50"),
         "apart": counted(b"hello", b"Content-Length: 2", b"X-Between: 1"),
     }
-    assert_refused(project, serve_raw, replies, dict.fromkeys(replies, "two lengths"))
+    assert_refused(project, serve_raw, replies, dict.fromkeys(replies, "states the length"))
 
 
 def test_an_unknown_transfer_encoding_is_refused(project, serve_raw):
-    codings = {"gzip": "gzip", "under": "gzip, chunked", "over": "chunked, gzip", "twice": "chunked, chunked"}
+    codings = {"gzip": "gzip", "under": "gzip, chunked", "over": "chunked, gzip"}
     replies = {name: OK + f"Transfer-Encoding: {coding}\r\n\r\n".encode() + CHUNKS for name, coding in codings.items()}
     replies["counted"], codings["counted"] = counted(b"hello", b"Transfer-Encoding: br"), "br"
     assert_refused(project, serve_raw, replies, {name: f'encoding "{coding}"' for name, coding in codings.items()})

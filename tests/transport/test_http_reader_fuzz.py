@@ -86,7 +86,7 @@ def damaged_replies(draw):
 
 
 def read(file):
-    reply = ReplyReader(file)
+    reply = ReplyReader(file.read1)
     return reply.status, reply.headers, b"".join(reply.blocks(LIMIT))
 
 
@@ -114,7 +114,9 @@ def test_a_sound_reply_is_read_as_http_client_reads_it(sound, packets):
 @given(sound_replies().filter(lambda sound: sound.ends_itself), PIECES, PACKETS)
 def test_a_reply_is_read_to_its_end_and_no_further(sound, after, packets):
     file = arriving(sound.data + after, packets)
-    assert (read(file)[2], file.read()) == (sound.body, after)
+    reply = ReplyReader(file.read1)
+    body = b"".join(reply.blocks(LIMIT))
+    assert (body, reply.unread.read() + file.read()) == (sound.body, after)
 
 
 @REPEATABLE
