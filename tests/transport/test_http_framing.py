@@ -234,6 +234,38 @@ def test_two_different_lengths_are_refused(project, serve_raw):
     assert_refused(project, serve_raw, replies, dict.fromkeys(replies, "states the length"))
 
 
+def test_a_length_that_is_no_number_is_refused(project, serve_raw):
+    lengths = {"word": b"many", "minus": b"-5", "plus": b"+5", "hex": b"0x5", "empty": b"", "list": b"5, 6"}
+    lengths |= {"longer": b"5, 55", "spaced": b"5 5", "fraction": b"5.0"}
+    replies = {name: [OK + b"Content-Length: %s\r\n\r\nhel" % length, HANG_UP] for name, length in lengths.items()}
+    assert_refused(project, serve_raw, replies, dict.fromkeys(replies, "states the length"))
+
+
+def test_a_list_of_one_length_is_that_length(project, serve_raw):
+    head = OK + b"Content-Length: 5, 5\r\n\r\n"
+    server = serve_raw({"whole": head + b"hello", "cut": [head + b"hel", HANG_UP]})
+    assert column(ask(project, server), "output") == {"whole": "hello", "cut": None}
+
+
+def test_transfer_encodings_on_two_lines_are_one_list(project, serve_raw):
+    def coded(first, second):
+        return OK + b"Transfer-Encoding: %s\r\nTransfer-Encoding: %s\r\n\r\n" % (first, second) + CHUNKS
+
+    replies = {"under": coded(b"gzip", b"chunked"), "over": coded(b"chunked", b"gzip")}
+    assert_refused(project, serve_raw, replies, dict.fromkeys(replies, "gzip"))
+
+
+def test_chunked_may_be_said_twice(project, serve_raw):
+    replies = {
+        "two-lines": OK + b"Transfer-Encoding: chunked\r\n" * 2 + b"\r\n" + CHUNKS,
+        "any-case": OK + b"Transfer-Encoding: chunked\r\nX-Between: 1\r\ntransfer-encoding: Chunked\r\n\r\n" + CHUNKS,
+        "one-line": OK + b"Transfer-Encoding: chunked, chunked\r\n\r\n" + CHUNKS,
+    }
+    server = serve_raw(replies)
+    assert column(ask(project, server), "output") == dict.fromkeys(replies, "hello")
+    assert server.connections == [list(replies)]
+
+
 def test_an_unknown_transfer_encoding_is_refused(project, serve_raw):
     codings = {"gzip": "gzip", "under": "gzip, chunked", "over": "chunked, gzip"}
     replies = {name: OK + f"Transfer-Encoding: {coding}\r\n\r\n".encode() + CHUNKS for name, coding in codings.items()}
@@ -321,6 +353,22 @@ def test_headers_are_read_as_they_were_meant(project, serve_raw):
     assert column(result, "output") == {name: [value, "hello"] for name, (_, value) in headers.items()}
 
 
+def test_a_value_may_start_on_a_folded_line(project, serve_raw):
+    replies = {
+        "cut": [OK + b"Content-Length:\r\n 5\r\n\r\nhel", HANG_UP],
+        "chunked": OK + b"Transfer-Encoding:\r\n chunked\r\n\r\n" + CHUNKS,
+    }
+    assert column(ask(project, serve_raw(replies)), "output") == {"cut": None, "chunked": "hello"}
+
+
+def test_a_space_before_the_colon_does_not_hide_the_framing(project, serve_raw):
+    replies = {
+        "cut": [OK + b"Content-Length : 5\r\n\r\nhel", HANG_UP],
+        "chunked": [OK + b"Transfer-Encoding : chunked\r\n\r\n" + CHUNKS, HANG_UP],
+    }
+    assert column(ask(project, serve_raw(replies)), "output") == {"cut": None, "chunked": "hello"}
+
+
 def test_a_bare_line_feed_ends_a_line(project, serve_raw):
     replies = {
         "counted": counted().replace(b"\r", b""),
@@ -346,7 +394,7 @@ def line_of(size):
 
 
 def test_a_head_may_be_as_large_as_the_limits(project, serve_raw):
-    replies = {"many": counted(b"hello", *numbered(199)), "long": counted(b"hello", line_of(65_535))}
+    replies = {"many": counted(b"hello", *numbered(199)), "long": counted(b"hello", line_of(65_536))}
     assert column(ask(project, serve_raw(replies)), "output") == dict.fromkeys(replies, "hello")
 
 
@@ -358,7 +406,7 @@ def test_a_head_past_a_limit_is_an_error_that_names_it(project, serve_raw):
         "trailers": CHUNKED + b"0\r\n" + b"\r\n".join(numbered(201)) + b"\r\n\r\n",
     }
     long = {
-        "header": counted(b"hello", line_of(65_539)),
+        "header": counted(b"hello", line_of(65_537)),
         "status": OK.strip() + b"K" * 70_000,
         "extension": CHUNKED + b"5;" + b"x" * 70_000,
     }
@@ -380,6 +428,8 @@ def test_a_connection_is_kept_unless_the_reply_says_otherwise(project, serve_raw
         "close": counted(b"hello", b"Connection: close"),
         "any-case": counted(b"hello", b"CONNECTION: Close"),
         "in-a-list": counted(b"hello", b"Connection: x-hop, close"),
+        "first-line": counted(b"hello", b"Connection: close", b"Connection: x-hop"),
+        "last-line": counted(b"hello", b"Connection: x-hop", b"Connection: close"),
         "chunked": OK + b"Connection: close\r\nTransfer-Encoding: chunked\r\n\r\n" + CHUNKS,
         "old": counted(start=b"HTTP/1.0 200 OK\r\n"),
     }
@@ -411,6 +461,19 @@ def test_bytes_after_a_reply_are_not_the_next_answer(project, serve_raw, request
 def test_bytes_that_wait_unread_after_a_long_reply_are_not_the_next_answer(project, serve_raw):
     server = serve_raw({"long": counted(b"x" * 12_000) + STALE, "next": counted(b"fresh")})
     assert column(ask(project, server), "output") == {"long": "x" * 12_000, "next": "fresh"}
+
+
+@pytest.mark.parametrize("shape", ["long", "head-apart"])
+def test_bytes_that_tls_has_decrypted_are_not_the_next_answer(project, serve_raw, authority, shape):
+    first = counted(b"x" * 12_000) + STALE if shape == "long" else [counted()[:-5], b"hello" + STALE]
+    server = serve_raw({"first": first, "next": counted(b"fresh")}, authority.right)
+    assert column(ask(project, server, env={"SSL_CERT_FILE": authority.file}), "output")["next"] == "fresh"
+
+
+def test_a_connection_with_bytes_left_over_is_not_used_again(project, serve_raw):
+    server = serve_raw({"a": counted() + b", wor", "b": counted(b"fresh")})
+    assert column(ask(project, server), "output") == {"a": "hello", "b": "fresh"}
+    assert server.connections == [["a"], ["b"]]
 
 
 # ---- Requests (3.2 and 6.2)

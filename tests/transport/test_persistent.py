@@ -1,5 +1,7 @@
 """`persistent: true`: children that answer a request a line."""
 
+import sys
+
 import pytest
 
 from programs import all_ended, noted, posix_only, program
@@ -119,6 +121,11 @@ def test_a_blank_line_after_an_answer_is_no_line_too_many(project):
     assert len(set(column(result, "model").values())) == 1
 
 
+def test_a_blank_line_before_a_long_answer_is_skipped(project):
+    body = "sys.stdout.write('\\n' + json.dumps({'output': 'x' * int(q)}) + '\\n'); sys.stdout.flush()"
+    assert column(run(project, body, [10, 200_000], "-j", 1), "output") == {"10": "x" * 10, "200000": "x" * 200_000}
+
+
 def test_a_child_that_leaves_with_a_request_unread_is_replaced(project):
     body = """
         reply(output=q, model=str(os.getpid()))
@@ -139,6 +146,29 @@ def test_a_flood_costs_only_its_own_case(project, flood, cause):
     result = run(project, body, ["before", "flood", "after"], "-j", 1)
     assert column(result, "output") == {"before": "before", "flood": None, "after": "after"}
     assert cause in result.by_id["flood"]["error"]
+
+
+def test_a_flood_of_blank_lines_ends_at_the_timeout(project):
+    body = """
+        while q == "flood":
+            sys.stdout.write("\\n" * 65536)
+        reply(output=q)
+    """
+    result = run(project, body, ["flood", "after"], "-j", 1, timeout_ms=3000)
+    assert column(result, "error_class") == {"flood": "provider_timeout", "after": None}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux gives it")
+def test_blank_lines_take_no_memory(project):
+    body = """
+        for _ in range(int(q)):
+            sys.stdout.write("\\n" * 1_000_000)
+        sys.stdout.flush()
+        peak = next(line for line in open(f"/proc/{os.getppid()}/status") if line.startswith("VmHWM"))
+        reply(output=int(peak.split()[1]) // 1024)
+    """
+    peak_mb = column(run(project, body, [0, 200], "-j", 1), "output")
+    assert peak_mb["200"] - peak_mb["0"] < 30
 
 
 def test_a_flood_on_stderr_does_not_hold_up_the_answer(project):
