@@ -131,6 +131,45 @@ def test_an_error_with_no_data_fails_a_models_stream_and_a_ping_does_not(project
     assert found == [(None, "provider_unavailable"), ("Whole.", None)]
 
 
+def test_a_chat_stream_may_have_a_bare_done_after_its_sentinel(project, serve):
+    body = "".join(map(event_text, streamed("chat", whole("chat", Said("Whole."))))) + "event: done\n\n"
+    provider = block(serve(lambda _: stream_of(body)), "chat", id="m", stream=True)
+    project.suite(providers=[provider], tests=asking("q"), runner=NO_RETRIES)
+    assert project.run().cases[0]["output"] == "Whole."
+
+
+def test_calls_with_no_index_and_no_id_are_split_at_a_new_name(project, serve):
+    def piece(name, arguments):
+        return {"function": {"name": name, "arguments": arguments}}
+
+    lookup, refund = {"name": "lookup", "arguments": {"id": 7}}, {"name": "refund", "arguments": {"id": 8}}
+    rows = {
+        "whole": ([piece("lookup", '{"id": 7}'), piece("refund", '{"id": 8}')], [lookup, refund]),
+        "in pieces": (
+            [piece("lookup", '{"id"'), piece(None, ": 7}"), piece("refund", ""), piece("", '{"id": 8}')],
+            [lookup, refund],
+        ),
+        "no arguments": ([piece("lookup", '{"id": 7}'), piece("refund", "")], [lookup, {**refund, "arguments": {}}]),
+        "numbered alike": (
+            [{"index": 0, **piece("lookup", '{"id": 7}')}, {"index": 0, **piece("refund", '{"id": 8}')}],
+            [lookup, refund],
+        ),
+        "the name repeated": ([piece("lookup", '{"id"'), piece("lookup", ": 7}")], [lookup]),
+        "the name last": ([piece(None, '{"id"'), piece("lookup", ": 7}")], [lookup]),
+    }
+
+    def respond(request):
+        choices = [{"delta": {"tool_calls": [each]}} for each in rows[last_words(request.json)][0]]
+        choices.append({"delta": {}, "finish_reason": "tool_calls"})
+        return stream_of([*({"choices": [choice]} for choice in choices), "[DONE]"])
+
+    tests = asking(rows, {"type": "not-tool-call", "name": "refund"})
+    project.suite(providers=[block(serve(respond), "chat", id="m", stream=True)], tests=tests)
+    result = project.run()
+    assert column(result, "tool_calls") == {name: calls for name, (_, calls) in rows.items()}
+    assert list(result.statuses.values()) == ["fail"] * 4 + ["pass"] * 2
+
+
 @pytest.mark.parametrize("form", ["chat", "responses"])
 def test_a_filter_that_stops_a_stream_is_an_empty_answer_as_it_is_without(project, serve, form):
     error = {"code": "invalid_prompt", "message": "flagged by the usage policy"}
