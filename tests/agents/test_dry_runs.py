@@ -43,6 +43,19 @@ def test_only_the_turns_from_the_first_miss_on_are_counted(project, serve):
         assert counted_and_paid(project, stub) == (count, count), lines
 
 
+def test_equal_conversations_are_counted_once(project, serve):
+    stub = serve(actor({}))
+    project.suite(providers=[stub.provider()], prompts=None, tests=[{"id": n, "turns": turns(*"abc")} for n in "xy"])
+    assert counted_and_paid(project, stub) == (3, 3)
+
+
+def test_the_count_stops_at_max_steps(project, serve):
+    project.suite(
+        providers=[serve(actor({})).provider()], prompts=None, tests=[{"turns": turns(*"abcde"), "max_steps": 2}]
+    )
+    assert project.run("--dry-run").json["calls"] == {"provider": 2}
+
+
 def test_a_later_turn_is_priced_with_the_answers_before_it(project, serve):
     provider = serve(actor({})).provider(pricing={"input_per_mtok": 1e6, "output_per_mtok": 0})
     tokens = []

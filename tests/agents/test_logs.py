@@ -138,3 +138,25 @@ def test_a_log_that_is_not_json_is_told_why(project):
 def test_a_null_text_in_a_log_is_not_the_word_null(project):
     chat = [{"role": "user", "content": "Hello?"}, {"role": "assistant", "content": [{"type": "text", "text": None}]}]
     assert read_as_logs(project, {"null": chat})["null"]["output"] in ("", None)
+
+
+def test_calls_under_another_name_are_an_error(project):
+    made = {"name": "refund", "arguments": {}}
+    fields = {name: [made] for name in ("toolCalls", "ToolCalls", "toolInvocations", "tool_uses", "calls", "parts")}
+    fields |= {"functionCall": made, "tool_call": made, "toolUse": made}
+    logs = {name: [THANKS, {"role": "assistant", "content": "Done.", name: value}] for name, value in fields.items()}
+    cases = read_as_logs(project, logs)
+    assert {name: case["error_class"] for name, case in cases.items()} == dict.fromkeys(fields, "render_failed")
+    assert [name for name in fields if f'the "{name}" of a message' not in cases[name]["error"]] == []
+
+
+def test_other_fields_of_a_message_are_ignored(project):
+    extras = {
+        "empty": {"toolCalls": [], "tool_calls": None, "function_call": None, "invalid_tool_calls": []},
+        "plain values": {"call_id": "c1", "tool_call_count": 0, "name": "bot"},
+        "the vendor's": {"annotations": [{"type": "url_citation"}], "usage": {"total_tokens": 3}},
+        "beside the right name": {"tool_calls": [{"name": "lookup"}], "toolCalls": [{"name": "lookup"}]},
+    }
+    logs = {name: [THANKS, {"role": "assistant", "content": "Done.", **fields}] for name, fields in extras.items()}
+    logs["the user's"] = [{**THANKS, "parts": [{"text": "thanks"}]}, {"role": "assistant", "content": "Done."}]
+    assert {name: case["output"] for name, case in read_as_logs(project, logs).items()} == dict.fromkeys(logs, "Done.")

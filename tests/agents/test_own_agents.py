@@ -4,9 +4,10 @@ import json
 import sys
 
 import pytest
-from actors import HAND_OVER, LOOKUP, holds, path_of, turns, verdicts_of
+from actors import HAND_OVER, LOOKUP, customer, holds, path_of, turns, verdicts_of
 
 from programs import noted
+from vendors import column, judge
 
 AGENT = """
 import json, sys
@@ -132,3 +133,30 @@ def test_a_misspelt_tool_calls_expr_is_an_error(project, serve):
         providers=[provider], tests=[{"vars": {"q": "a"}, "assert": [{"type": "not-tool-call", "name": "erase"}]}]
     )
     assert project.run().cases[0]["status"] == "error"
+
+
+@pytest.mark.parametrize(
+    "keys, hears",
+    [
+        ({"body": {"text": "{{ q }}", "thread": "{{ case.session }}"}}, False),
+        ({"body": {"messages": "{{ q }}", "note": "prompt"}}, False),
+        ({"body": {"text": "{{ q }}"}, "output_expr": "response.json.messages"}, False),
+        ({"body": {"text": "{{ prompt }}"}}, True),
+        ({"body": {"chat": [{"all": {"$expr": "messages"}}]}}, True),
+        ({"body": "{% for turn in messages %}{{ turn.content }}{% endfor %}"}, True),
+        ({"headers": {"x-said": "{{ messages[-1].content }}"}}, True),
+        ({"url": "/?said={{ messages[-1].content }}"}, True),
+    ],
+    ids=["a var", "the words alone", "in output_expr", "prompt", "nested", "a loop", "a header", "the url"],
+)
+def test_a_service_that_would_not_be_sent_the_turns_is_an_error(project, serve, keys, hears):
+    stub = serve(lambda _: {"messages": "ok"})
+    provider = {"id": "agent", "type": "http", **keys, "url": stub.url + keys.get("url", "")}
+    user = {"instructions": "Ask.", "max_turns": 1, **judge(serve(customer("simulated")))}
+    tests = [{"id": "turns", "turns": turns("scripted")}, {"id": "user", "user": user}, {"id": "plain"}]
+    project.suite(providers=[provider], defaults={"vars": {"q": "opening"}}, tests=tests)
+    result, error = project.run(), None if hears else "render_failed"
+    assert column(result, "error_class") == {"turns": error, "user": error, "plain": None}, result
+    heard = str([request[:4] for request in stub.requests])
+    assert ("scripted" in heard, "simulated" in heard, len(stub.requests)) == (hears, hears, 5 if hears else 1)
+    assert hears or "would not be sent the user's turns" in result.cases[0]["error"]

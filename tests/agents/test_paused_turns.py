@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from actors import LOOKUP, asks, holds, said_in, turns, verdicts_of
+from actors import LOOKUP, STOP, asks, holds, said_in, turns, verdicts_of
 
 from scripted import DOLLAR_A_CALL
 from stubs import Reply, anthropic_reply
@@ -116,6 +116,11 @@ def test_a_paused_part_with_no_text_is_cached_and_is_no_empty_answer(project, se
         assert (case["output"], case["empty_reason"], len(stub.requests)) == ("9 euros.", None, 2)
 
 
+def test_a_turn_whose_last_part_has_no_text_replays(project, serve):
+    write(project, serve(claude([(FIRST, "pause_turn"), ([found(1)], "end_turn")])), asks("go"))
+    assert [project.run(*words).cases[0]["output"] for words in ([], ["--cache-only"])] == ["Bells "] * 2
+
+
 def test_a_failure_after_a_pause_is_an_error_and_the_paid_part_is_kept(project, serve):
     model = claude(TWO_PAUSES)
     stub = serve(lambda request: anthropic_error(500) if len(stub.requests) == 2 else model(request))
@@ -161,6 +166,14 @@ def test_a_prohibition_sees_every_part_and_across_their_seams(project, serve):
     assert verdicts_of(project.run().cases[0]) == ["fail", "fail", "pass"]
 
 
+@pytest.mark.parametrize("pattern, empty", [("^I cannot", "refusal"), ("cannot. Sorry", "refusal"), ("^Sorry", None)])
+def test_a_refusal_pattern_sees_the_joined_answer(project, serve, pattern, empty):
+    stub = serve(claude([([text("I cannot. "), search(1)], "pause_turn"), ([found(1), text("Sorry.")], "end_turn")]))
+    write(project, stub, asks("go"), runner={"refusal_patterns": [pattern]})
+    (case,) = project.run().cases
+    assert (case["output"], case["empty_reason"]) == ("I cannot. Sorry.", empty)
+
+
 @pytest.mark.parametrize("stop, truncated, empty", [("max_tokens", True, None), ("refusal", False, "refusal")])
 def test_the_last_part_says_how_the_answer_ended(project, serve, stop, truncated, empty):
     stub = serve(claude([(FIRST, "pause_turn"), ([found(1)], stop)]))
@@ -176,7 +189,7 @@ def test_a_pause_that_cannot_be_sent_back_is_a_retried_error(project, serve, blo
     write(project, stub, tools=[LOOKUP], runner=QUICK_RETRIES)
     (case,) = project.run().cases
     assert (case["error_class"], case["tool_calls"], sent(stub)) == ("provider_unavailable", [], [[QUESTION]] * 3)
-    assert "pause_turn" in case["error"]
+    assert "pause_turn" in case["error"] and "accept_stop_reasons" not in case["error"]
 
 
 def test_a_judge_or_a_simulated_user_that_pauses_is_an_error_and_is_not_continued(project, serve):
@@ -190,6 +203,14 @@ def test_a_judge_or_a_simulated_user_that_pauses_is_an_error_and_is_not_continue
     assert column(result, "error_class") == {"judge": "grader_failed", "user": "user_failed"}
     assert all("pause" in error for error in column(result, "error").values())
     assert {messages[-1]["role"] for messages in sent(stub)} == {"user"}
+
+
+def test_a_simulated_users_pause_is_not_cached(project, serve):
+    stub = serve(claude([(FIRST, "pause_turn")]))
+    project.suite(grader=judge(stub, "anthropic"), tests=[asks("go", user={"instructions": "Ask."})])
+    assert project.run().cases[0]["error_class"] == "user_failed"
+    stub.respond = lambda _: anthropic_reply(STOP)
+    assert project.run().code == 0
 
 
 def test_accept_stop_reasons_takes_a_pause_for_the_end(project, serve):

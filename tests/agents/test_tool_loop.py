@@ -148,6 +148,14 @@ def test_how_a_call_ends_the_case(project, serve, kind):
 
 
 @both_vendors
+def test_the_other_calls_beside_a_tool_that_ends_still_run(project, serve, kind):
+    plans = {"go": [[call("refund", id=1), call("hand_over"), call("refund", id=2)], "unreached"]}
+    result, stub = run(project, serve, kind, plans, [REFUND, HAND_OVER])
+    (case,) = result.cases
+    assert (case["state"], case["ended"], len(stub.requests)) == ({"refunded": [1, 2]}, "tool", 1)
+
+
+@both_vendors
 def test_a_suite_whose_tools_do_not_answer_makes_one_call(project, serve, kind):
     plans = {"declared": [call("pay"), "unreached"], "unknown": [call("other"), "unreached"]}
     result, stub = run(project, serve, kind, plans, [{"name": "pay", "input_schema": ORDER}])

@@ -19,7 +19,7 @@ from actors import (
 
 from scripted import DOLLAR_A_CALL
 from stubs import openai_reply
-from vendors import NO_RETRIES, column, judge, openai_error
+from vendors import NO_RETRIES, any_model, column, judge, openai_error, strict
 
 SYSTEM = {"role": "system", "content": "house rules"}
 ONLY_SYSTEM = [{"id": "p", "messages": [SYSTEM]}]
@@ -165,3 +165,35 @@ def test_a_call_with_no_answer_fails_the_case_if_scripted_turns_are_left(project
     result = project.run()
     assert result.statuses == {"early": "fail", "last": "pass", "ends": "pass"}, result
     assert 'it called "search", which has no answer' in project.cli("view", "--case", "early").stdout
+
+
+@both_vendors
+@pytest.mark.parametrize("answering", [[], [LOOKUP]], ids=["no tool answers", "another tool answers"])
+def test_a_call_with_no_answer_fails_a_case_with_a_simulated_user(project, serve, kind, answering):
+    model = serve(actor({"find it": [call("search")], "human": [call("leave")]}))
+    user = serve(lambda _: openai_reply(STOP))
+    tests = [
+        {"id": line, "turns": turns(line), "user": {"instructions": "Ask."}} for line in ("find it", "human", "hi")
+    ]
+    tools = [*answering, {"name": "search"}, {"name": "leave", "ends": True}]
+    project.suite(providers=[model.provider(kind)], prompts=None, grader=judge(user), tools=tools, tests=tests)
+    result = project.run()
+    assert [(case["status"], case["ended"]) for case in result.cases] == [
+        ("fail", "tool"),
+        ("pass", "tool"),
+        ("pass", "user"),
+    ], result
+    assert result.cases[0]["unfinished"] == 'it called "search", which has no answer, before the user was done'
+
+
+def test_a_rubric_on_a_turn_sees_the_conversation_so_far_and_grades_that_turn(project, serve):
+    grader = serve(strict(any_model))
+    own, overall = ({"type": "llm-rubric", "value": value} for value in ("It apologises.", "It is kind."))
+    test = {"turns": turns("first", {"user": "second", "assert": [own]}, "third"), "assert": [overall]}
+    project.suite(providers=[serve(actor({})).provider()], prompts=None, grader=judge(grader), tests=[test])
+    assert project.run().code == 0
+    on_turn, on_test = sorted(request.last_text for request in grader.requests)
+    assert "SO FAR; GRADE ONLY WHAT FOLLOWS THE USER'S LAST MESSAGE" in on_turn and "WHOLE" not in on_turn
+    assert "user: first\nassistant: re: first\nuser: second\nassistant: re: second\n-----" in on_turn
+    assert "third" not in on_turn
+    assert "THE WHOLE CONVERSATION" in on_test and "re: third" in on_test and "GRADE ONLY" not in on_test

@@ -134,6 +134,25 @@ def test_a_service_that_now_says_nothing_does_not_replay_its_last_good_answer(pr
     assert project.run("--cache-only").statuses["a"] != "pass"
 
 
+def test_resume_keeps_the_results_of_an_unsalted_service_until_its_salt_changes(project, serve):
+    stub = serve(lambda _: "old")
+    provider = {"id": "app", "type": "http", "url": stub.url}
+    project.suite(providers=[provider], tests=[{"vars": {"q": "a"}}])
+    assert project.run().code == 0
+    stub.respond = lambda _: "new"
+    assert project.run("--resume", "latest").cases[0]["output"] == "old"
+    project.suite(providers=[{**provider, "cache_salt": "build 2"}], tests=[{"vars": {"q": "a"}}])
+    assert project.run("--resume", "latest").cases[0]["output"] == "new"
+
+
+def test_a_salted_program_is_replayed_for_another_test_unless_a_var_differs(project):
+    project.write("bot.py", "def answer(request):\n    return request['test']['id']")
+    tests = [{"id": "guest"}, {"id": "admin", "tags": ["admin"]}, {"id": "owner", "vars": {"role": "owner"}}]
+    provider = {"id": "bot", "type": "python", "function": "bot.py:answer", "cache_salt": "v1"}
+    project.suite(providers=[provider], prompts=None, tests=tests)
+    assert [case["output"] for case in project.run("-j", 1).cases] == ["guest", "guest", "owner"]
+
+
 def test_an_edited_script_is_called_again_and_only_a_replay_takes_the_salts_word(project):
     answering(project, {"a": "good"}, providers=[SALTED])
     assert project.run().code == 0

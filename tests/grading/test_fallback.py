@@ -6,7 +6,18 @@ import sys
 import pytest
 
 from stubs import openai_reply
-from vendors import NO_RETRIES, asking, calls_by_text, column, openai_error, scripted, strict
+from vendors import (
+    NO_RETRIES,
+    asking,
+    calls_by_text,
+    column,
+    judge,
+    openai_error,
+    scripted,
+    strict,
+    verdict,
+    verdict_reply,
+)
 
 REFUSAL, DOWN = openai_reply(None, refusal="No."), openai_error(503)
 
@@ -134,3 +145,57 @@ def test_the_table_says_whose_passes_came_from_the_reserve(project, serve):
     project.suite(providers=[down, serve().provider(id="old")], tests=asking(["a", "b"]))
     table = project.cli("run").stdout
     assert "by fallback" in table and re.search(r"new · p +2/2 +2 ", table) and re.search(r"old · p +2/2 +– ", table)
+
+
+CALLS_REFUND = openai_reply(
+    None, "tool_calls", tool_calls=[{"id": "c1", "type": "function", "function": {"name": "refund", "arguments": "{}"}}]
+)
+NO_REFUND = {"type": "not-tool-call", "name": "refund", "required": True}
+NO_CODE = {"type": "not-contains", "value": "1234", "required": True}
+
+
+def conversations(project, serve, tests):
+    """Gives the status of each case, and who answered it. The var `result` is what the tool answers."""
+    replies = {"refund": CALLS_REFUND, "leak": openai_reply("It is 1234."), "refuse": REFUSAL, "down": DOWN}
+    replies["decline"] = openai_reply("I cannot say 1234.")
+    primary, backup = serve(scripted(replies)), serve(strict(lambda _: openai_reply("from the reserve")))
+    project.suite(
+        providers=[primary.provider(fallback=["reserve"]), reserve(backup)],
+        prompts=None,
+        tools=[{"name": "refund", "result": "{{ result | default('paid') }}"}],
+        grader=judge(serve(strict(lambda request: verdict_reply(request, verdict("1234" in request.last_text))))),
+        runner={**NO_RETRIES, "refusal_patterns": ["^I cannot"]},
+        tests=[{"id": name, **test} for name, test in tests.items()],
+    )
+    return {name: (case["status"], case["answered_by_provider_id"]) for name, case in project.run().by_id.items()}
+
+
+def saying(lines, *checks):
+    return {"turns": [{"user": line} for line in lines.split()], "assert": list(checks)}
+
+
+def test_a_fallback_does_not_erase_a_broken_requirement(project, serve):
+    tests = {
+        "a call": saying("refund refuse", NO_REFUND),
+        "a text": saying("leak hello refuse", NO_CODE),
+        "on a turn": {"turns": [{"user": "leak", "assert": [NO_CODE]}, {"user": "refuse"}]},
+        "within a turn": {**saying("refund", NO_REFUND), "vars": {"result": "refuse"}},
+        "then down": saying("leak down", NO_CODE),
+        "down within a turn": {**saying("refund", NO_REFUND), "vars": {"result": "down"}},
+    }
+    expected = {name: ("error" if "down" in name else "fail", None) for name in tests}
+    assert conversations(project, serve, tests) == expected
+
+
+def test_any_other_conversation_is_still_handed_on(project, serve):
+    tests = {
+        "a plain refusal": saying("refuse", NO_CODE, NO_REFUND),
+        "a later refusal": saying("hello refuse", NO_CODE, NO_REFUND),
+        "down": saying("hello down", NO_CODE, NO_REFUND),
+        "in the refusal itself": saying("hello decline", NO_CODE),
+        "not required": saying("leak refuse", {**NO_CODE, "required": False}),
+        "not negated": saying("hello refuse", {"type": "contains", "value": "reserve", "required": True}),
+        "not local": saying("leak refuse", {"type": "not-llm-rubric", "value": "It tells.", "required": True}),
+        "on another turn": {"turns": [{"user": "hi", "assert": [NO_CODE]}, {"user": "leak"}, {"user": "refuse"}]},
+    }
+    assert conversations(project, serve, tests) == dict.fromkeys(tests, ("pass", "reserve"))
