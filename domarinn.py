@@ -3142,8 +3142,18 @@ def is_file_reference(value: Any) -> bool:
     return isinstance(value, str) and value.startswith(FILE_PREFIX)
 
 
-def names_a_file(value: Any, source: Source) -> bool:
-    return is_file_reference(value) and os.path.isfile(source.folder.root / value.removeprefix(FILE_PREFIX))
+def not_a_file(value: Any, source: Source) -> Any:
+    """Other tools read such a file. Here its name would be sent or searched for, and a prohibition would pass."""
+    if is_file_reference(value):
+        name = value.removeprefix(FILE_PREFIX)
+        if not os.path.isabs(name) and os.path.isfile(source.folder.root / name):
+            raise Invalid(
+                f"this would be the text {quoted(value)} (for the file's content use !file; for that text, !raw)"
+            )
+    elif isinstance(value, (list, dict)) and not is_form(value):
+        for item in value.values() if isinstance(value, dict) else value:
+            not_a_file(item, source)
+    return value
 
 
 def is_form(value: Any, *forms: str) -> bool:
@@ -3296,7 +3306,7 @@ def read_salt(value: Any, source: Source, *, templated: bool = False) -> str | T
 
 ANY_TEXT: Json = {"type": ["string", "number", "boolean", "object"]}
 VALUE = shape({})(read_value)
-VAR = shape({})(lambda value, source: read_value(value, source, ("$raw", "$file")))
+VAR = shape({})(lambda value, source: read_value(not_a_file(value, source), source, ("$raw", "$file")))
 LITERAL = shape({})(read_literal)
 LITERAL_MAP = mapping(read_literal)
 TEMPLATED_TEXT = shape(ANY_TEXT)(read_templated_text)
@@ -4041,7 +4051,7 @@ class Significance(Stored):
 
     columns: Sequence[ColumnFall] = field([ColumnFall], [])
     broken: Sequence[CellNames] = field([CellNames], [])  # they fail every time, and did not in the baseline
-    unstable: Sequence[CellNames] = field([CellNames], [])  # they failed and were let off, since they also pass
+    unstable: Sequence[CellNames] = field([CellNames], [])  # let off, since they also pass or fail as they used to
 
 
 class Preference(ColumnNames):
@@ -4455,10 +4465,6 @@ class TestSpec(Defaults):
         return usual + rows if nearest(unknown_key, cls.KEYS) else rows
 
     def check(self, source: Source) -> None:
-        for name, value in self.vars.items():
-            if names_a_file(value, source):
-                advice = "for the file's content use !file; for that text, !raw"
-                raise Invalid(f'the var "{name}" would be the text {quoted(value)} itself ({advice})', "vars")
         if self.matrix_id and not self.matrix:
             raise Invalid("matrix_id needs a matrix")
         if self.matrix and (size := math.prod(map(len, self.matrix.values()))) > MAX_MATRIX:
@@ -4982,9 +4988,9 @@ class RunOptions:
     allow_empty: bool = switch_option("--allow-empty", "let a run with no cases pass", kept=True)
 
     progress: bool = switch_option("--no-progress", "show no progress")
-    no_raw: bool = switch_option("--no-raw", "leave raw replies out of the run")
+    no_raw: bool = switch_option("--no-raw", "leave raw replies out of the run", kept=True)
     note: str | None = option("--note TEXT", "text to store with the run")
-    no_provenance: bool = switch_option("--no-provenance", "record nothing about git, CI or this machine")
+    no_provenance: bool = switch_option("--no-provenance", "record nothing about git, CI or this machine", kept=True)
     share: bool = switch_option("--share", "upload the run to the results server")
     allow_share_failure: bool = switch_option(
         "--allow-share-failure", "let a failed upload keep the run's own exit code"
@@ -5390,7 +5396,7 @@ def server_events(body: bytes) -> list[ServerEvent]:
         elif field == "data":
             data.append(value.removeprefix(" "))
         elif not line.strip():
-            if data or re.fullmatch(f"error|{LAST_EVENT}", name.lower()):  # those two need say no more
+            if any(data) or re.fullmatch(f"{FAILED_EVENT}|{LAST_EVENT}", name.lower()):  # those need say no more
                 text = "\n".join(data)
                 events.append(ServerEvent(name, text, json_or_none(text), offset))
             name, data = "message", []
@@ -5864,6 +5870,7 @@ class Launch(NamedTuple):
     env: tuple[tuple[str, str], ...] = ()
     persistent: bool = False
     hosted: bool = False  # PYTHON_HOST: it says when it is ready, and what it prints is passed on
+    knows_secret: bool = False  # its stderr may hold one that cannot be masked, so that is shown but never stored
 
 
 class Child:
@@ -5968,6 +5975,9 @@ class Child:
         if len(errors) > 600:
             errors = "…" + errors[-600:]
         tail = f"; its stderr ends: {errors}" if errors else ""
+        if tail and self.launch.knows_secret:
+            say(f"{self.launch.name} {what}{tail}")
+            tail = ""
         return Failure(kind, f"{self.launch.name} {what}{tail}", retriable=kind == "provider_timeout")
 
     def kill(self) -> None:
@@ -7869,11 +7879,17 @@ def prompt_block(block: Any) -> Json:
     return {"type": kind, held: block[held]}
 
 
-def refuse_unread_calls(message: Json) -> None:
+NAME_FOR_CALLS = r"(?i)calls|\w*(tool|function).?(call|use|invocation)s?"
+
+
+def refuse_unread_calls(fields: Json) -> None:
     """Calls under a name such as toolCalls would be lost, and a prohibition would then pass."""
-    for name, value in message.items():
-        if value and isinstance(value, (list, dict)) and re.search(r"(?i)call|invocation|tool.?use|^parts$", name):
-            raise ValueError(f'the {quoted(name)} of a message would be ignored (give "tool_calls" and "content")')
+    for name, value in fields.items():
+        holds_calls = re.fullmatch(NAME_FOR_CALLS, name) and value and value != "[]"
+        if holds_calls or (name == "parts" and any(dig(part, "text") is None for part in as_list(value))):
+            raise ValueError(f'the {quoted(name)} of a message would be ignored (give it "tool_calls" and "content")')
+        if isinstance(value, dict):
+            refuse_unread_calls(value)
 
 
 def logged_turns(message: Any, *, has_files: bool) -> Iterator[Json]:
@@ -8303,20 +8319,36 @@ def raise_program_error(name: str, reply: Json) -> None:
         )
 
 
-def own_steps(steps: list[Json], sent: list[Json]) -> list[Json]:
-    """An agent's steps without the turns that it was sent, which many frameworks give back, perhaps reworded.
+def turn_contents(turn: Json) -> list[Any]:
+    """What shows that a turn is one that was given back: its calls, or else its text."""
+    return list(names_and_arguments([turn])) or [turn_text(turn).strip()]
 
-    A call that it was not sent is its own, wherever it stands.
+
+def own_steps(steps: list[Json], sent: list[Json]) -> list[Json]:
+    """An agent's steps without the turns that it was sent, which many frameworks give back.
+
+    They end with the question, which may be reworded. Before that, a turn is its own if it was not sent, unless it is
+    only text and answers an example question.
     """
     asked = [turn_text(turn) for turn in sent if turn["role"] == "user"]
-    if not asked or (steps[0]["role"] == "assistant" and steps[0]["content"] not in map(turn_text, sent)):
+    by_user = [position for position, turn in enumerate(steps) if turn["role"] == "user"]
+    if not asked or not by_user:
         return steps
-    sent_calls = names_and_arguments(sent)  # each is used up as it is found
-    opening = itertools.takewhile(lambda turn: all(call in sent_calls for call in names_and_arguments([turn])), steps)
-    by_user = [position for position, turn in enumerate(opening) if turn["role"] == "user"]
     echoes = [position for position in by_user if steps[position]["content"] == asked[-1]]
-    given_back = echoes[: asked.count(asked[-1])] or by_user[: len(asked)]
-    return steps[given_back[-1] + 1 :] if given_back else steps
+    times_asked = asked.count(asked[-1])
+    question = echoes[times_asked - 1] if len(echoes) >= times_asked else by_user[-1]
+    first_echo = next((position for position in by_user if steps[position]["content"] in asked), 0)
+    known = [item for turn in sent if turn["role"] == "assistant" for item in turn_contents(turn)]
+    own, is_own = [], False  # a result, or a framework's note, goes with the turn before it
+    for position, turn in enumerate(steps[: question + 1]):
+        if turn["role"] == "assistant":
+            is_example = by_user[0] < position < first_echo and "tool_calls" not in turn
+            is_own = not is_example and not all(item in known for item in turn_contents(turn))
+            for item in filter(known.__contains__, turn_contents(turn)):
+                known.remove(item)
+        if is_own and (turn["role"] != "user" or turn["content"] not in asked):
+            own.append(turn)
+    return own + steps[question + 1 :]
 
 
 class ProgramProvider(Program, Provider):
@@ -8394,6 +8426,37 @@ ERROR_STATUSES = (
 )
 
 
+def named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each text in some JSON, with the key that it stands under."""
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, dict):
+        for inner_name, item in value.items():
+            yield from named_texts(item, inner_name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from named_texts(item, name)
+
+
+def spells_out_credential(body: str) -> bool:
+    """Whether a field of a reply holds one once its pieces are joined. No mask would find those."""
+    if not CREDENTIALS.forms:
+        return False
+    masked = CREDENTIALS.mask(body)
+    pieces = [json_or_none(masked)]
+    if pieces == [None]:
+        lines = re.findall(r"(?m)^(?!event:|id:)(?:data: ?)?([^\r\n]+)", masked)
+        pieces = [(json_or_none(line) if line[0] in '{"' else None) or line for line in lines]
+    fields: dict[str, list[str]] = {}
+    for name, text in named_texts(pieces):
+        fields.setdefault(name, []).append(text)
+    return any(CREDENTIALS.found_in("".join(texts)) for texts in fields.values())
+
+
+def quotable(body: str) -> str:
+    return "(withheld, since it holds a credential)" if spells_out_credential(body) else body
+
+
 def retry_after(headers: dict[str, str]) -> float | None:
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         if re.fullmatch(r"\d{1,12}(\.\d+)?", headers.get(name, "").strip()):
@@ -8442,7 +8505,7 @@ def status_failure(name: str, response: HttpResponse, status: int) -> Failure:
     request_id = response.headers.get("x-request-id") or response.headers.get("request-id")
     return Failure(
         kind,
-        f"{name}: {what}{response.via}: {error_text(response)}",
+        f"{name}: {what}{response.via}: {error_text(response._replace(body=utf8(quotable(response.text))))}",
         details=without_none({"status": response.status, "request_id": request_id}),
         retriable={"true": True, "false": False}.get(response.headers.get("x-should-retry", ""), retriable),
         retry_after=retry_after(response.headers) or retry_delay(response),
@@ -8523,6 +8586,9 @@ class WebProvider(Provider):
 
     def check(self, source: Source) -> None:
         vars(self)["folder"] = source.folder
+        for name, value in re.findall(r"(?<!\S)-*([\w-]+)[ =](?=(\S+))", " ".join(as_data(self.api_key_command or ()))):
+            if is_authenticating(name) and not value.startswith("-"):
+                CREDENTIALS.add(value, name)
         if self.api_key_command and self.request.auth in ("aws", "none"):
             raise Invalid(f"api_key_command does not go with `auth: {self.request.auth}`")
         if self.request.auth != "aws" and (self.request.region or self.request.service):
@@ -8546,7 +8612,7 @@ class WebProvider(Provider):
         if self.api_key_command is None:
             return transport.http.send(wire, timeout)
         name = f"the api_key_command `{' '.join(as_data(self.api_key_command))}`"
-        keys = transport.command_key(Launch(name, self.api_key_command, self.folder.root))
+        keys = transport.command_key(Launch(name, self.api_key_command, self.folder.root, knows_secret=True))
         secret = keys.current()
         response = transport.http.send(wire._replace(headers=wire.headers | self.key_headers(secret)), timeout)
         if response.status != 401:
@@ -8594,28 +8660,6 @@ def reply_pieces(response: Json) -> list[Any]:
     return objects if len(objects) == len(lines) else []
 
 
-def named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
-    """Each text in some JSON, with the key that it stands under."""
-    if isinstance(value, str):
-        yield name, value
-    elif isinstance(value, dict):
-        for inner_name, item in value.items():
-            yield from named_texts(item, inner_name)
-    elif isinstance(value, list):
-        for item in value:
-            yield from named_texts(item, name)
-
-
-def spells_out_credential(pieces: list[Any]) -> bool:
-    """Whether a field, run together over a stream, holds one. No mask would find its parts."""
-    if len(pieces) < 2 or not CREDENTIALS.forms:
-        return False
-    fields: dict[str, list[str]] = {}
-    for name, text in named_texts(pieces):
-        fields.setdefault(name, []).append(text)
-    return any(CREDENTIALS.found_in("".join(texts)) for texts in fields.values())
-
-
 # Where a service that passes on a model's reply has its stop reason.
 STOP_PATHS: tuple[tuple[str | int, ...], ...] = (
     ("choices", 0, "finish_reason"),
@@ -8629,7 +8673,8 @@ STOP_PATHS: tuple[tuple[str | int, ...], ...] = (
 def stated_truncation(pieces: list[Any]) -> str | None:
     """The stop reason, if one of the last pieces says that the answer was cut off. Usage and the like may follow."""
     stops = [dig(piece, *path) for piece in pieces[-5:] for path in STOP_PATHS]
-    return next((stop for stop in stops if isinstance(stop, str) and stop_meaning(stop) == "truncated"), None)
+    cut_off = ("truncated", "content_filter")
+    return next((stop for stop in stops if isinstance(stop, str) and stop_meaning(stop) in cut_off), None)
 
 
 @registered(PROVIDERS, "http")
@@ -8779,9 +8824,7 @@ class Service(WebProvider):
         try:
             return render(getattr(self, name), {"response": response})
         except RenderError as error:
-            message = f"{self.target.name}: {name}: {error}"
-            if not spells_out_credential(reply_pieces(response)):
-                message += f"; the reply was {quoted(response['text'], 200)}"
+            message = f"{self.target.name}: {name}: {error}; the reply was {quoted(quotable(response['text']), 200)}"
             raise Failure("provider_protocol", message) from None
 
     def _output(self, response: Json) -> tuple[Any, str]:
@@ -8794,9 +8837,12 @@ class Service(WebProvider):
             return text, "empty_body"
         return self._picked("output_expr", response), "output_expr_empty"
 
-    def _refuse_error(self, response: Json, last_piece: Any) -> None:
+    def _refuse_error(self, response: Json, pieces: list[Any]) -> None:
         """An error inside a 200 is no answer, unless output_expr grades errors on purpose."""
+        last_piece = pieces[-1] if pieces else None
         error = dig(last_piece, "error")
+        if len(pieces) > 1 and re.fullmatch(FAILED_EVENT, str(dig(last_piece, "type")).lower()):
+            error = last_piece
         if not error:
             return
         if self.output_expr and re.search(READS_ERROR, self.output_expr.source):
@@ -8809,9 +8855,13 @@ class Service(WebProvider):
     def parse(self, stored: Json) -> Reply:
         response = self._response(stored)
         pieces = reply_pieces(response)
-        self._refuse_error(response, pieces[-1] if pieces else None)
+        self._refuse_error(response, pieces)
         output, reason = self._output(response)
         name = self.target.name
+        hides_credential = spells_out_credential(stored["text"])
+        if hides_credential and spells_out_credential(as_text(output)):
+            advice = "join the answer with an output_expr, so that it can be masked"
+            raise Failure("provider_protocol", f"{name}: the reply holds a credential in pieces ({advice})")
         calls = read_calls(
             self._picked("tool_calls_expr", response) or [], f"{name}: tool_calls_expr", "provider_protocol"
         )
@@ -8823,7 +8873,7 @@ class Service(WebProvider):
             stop_reason=stated_truncation(pieces),
             empty_reason=reason if is_blank(output) else None,
             raw=stored["text"] if response["json"] is None else response["json"],
-            hides_credential=spells_out_credential(pieces),
+            hides_credential=hides_credential or CREDENTIALS.found_in(as_text(output)),
             shows_calls=self.tool_calls_expr is not None,
             metadata=read_metadata(
                 self._picked("metadata_expr", response), f"{name}: metadata_expr", "provider_protocol"
@@ -8923,6 +8973,8 @@ class Model(WebProvider):
             CREDENTIALS.declare(name)
         if self.api_key_command and self.api_key_env:
             raise Invalid("set api_key_env or api_key_command, and not both")
+        if self.params.get("model") not in (None, self.model):
+            raise Invalid("`model` is a key of the provider itself, and this one would not be sent", "params")
         if self.params.get("stream") or self.request.body.get("stream"):
             raise Invalid("`stream` is a key of the provider itself, beside `model`", "params")
 
@@ -9259,6 +9311,8 @@ class ChatModel(Model):
         """`thought` is None if the model did not think, and empty if its thinking is hidden."""
         split = split_reasoning(text)
         stop = None if stop in (None, "") else printed(stop)
+        if usage and not any(usage.values()):  # no prompt is empty, so this server does not count
+            usage = None
         has_thought = thought is not None or split.reasoning is not None
         reply = Reply(
             output=split.answer,
@@ -9341,11 +9395,17 @@ def streamed_calls(pieces: Iterable[Json]) -> list[Json]:
     return calls
 
 
-def hosted_call(item: Json) -> Json:
+def vendors_call(item: Json) -> Json:
     """A call of one of a vendor's own tools, such as web search or one on an MCP server."""
-    arguments = next((item[name] for name in ("arguments", "input", "action") if name in item), None)
-    call = tool_call(item.get("id"), item.get("name") or item["type"].removesuffix("_call"), arguments)
-    return without_none({**call, "is_hosted": True, "result": item.get("output")})
+    others = {name: item[name] for name in ("queries", "code") if name in item}
+    arguments = next((item[name] for name in ("arguments", "input", "action") if name in item), others)
+    name = item.get("name") or item["type"].removesuffix("_call")
+    return tool_call(item.get("call_id") or item.get("id"), name, arguments)
+
+
+def hosted_call(item: Json) -> Json:
+    """Such a call that the vendor has answered itself."""
+    return without_none({**vendors_call(item), "is_hosted": True, "result": item.get("output")})
 
 
 def openai_usage(usage: Any, input_name: str, output_name: str) -> Json | None:
@@ -9575,6 +9635,14 @@ class Responses(OpenAI):
                 return dict(event.json["response"])
         return None
 
+    @staticmethod
+    def _waits_for_us(item: Json, items: Sequence[Json]) -> bool:
+        """A call that the client answers has a `call_id`, by which an output would name it."""
+        kind, call_id = str(item.get("type")), item.get("call_id")
+        if not call_id or not kind.endswith("_call"):
+            return kind.endswith("_approval_request")
+        return not any(other is not item and other.get("call_id") == call_id for other in items)
+
     def parse(self, data: Json) -> Reply:
         items = data.get("output")
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
@@ -9587,7 +9655,9 @@ class Responses(OpenAI):
             text = "".join(text_or_none(dig(part, "text")) or "" for part in parts)
             if item.get("type") == "function_call":
                 calls.append(tool_call(item.get("call_id"), item.get("name"), item.get("arguments")))
-            elif str(item.get("type")).endswith(("_call", "_approval_request")):
+            elif self._waits_for_us(item, items):
+                calls.append(vendors_call(item))
+            elif str(item.get("type")).endswith("_call"):
                 hosted.append(hosted_call(item))
             elif item.get("type") == "reasoning":
                 thoughts.append(text)
@@ -10563,12 +10633,6 @@ class UnfilledLiteral(str):
     """A literal that holds `{{` or `${env:`, and that was not tagged !raw."""
 
 
-def not_a_file(value: Any, source: Source) -> Any:
-    if names_a_file(value, source):
-        raise Invalid("this would be the text file://… itself (for the file's content use !file; for that text, !raw)")
-    return value
-
-
 @shape(ANY_TEXT)
 def LITERAL_TEXT(value: Any, source: Source) -> Any:
     if type(value) is str:
@@ -10899,14 +10963,22 @@ class Score(Assertion):
         return against_threshold(float(score), self.threshold)
 
 
-CLASS_DRESS = " \t\n\"'`*_"
+CLASS_DRESS = "\"'`*_"
 
 
 def class_key(text: str) -> str:
-    """A class as it is compared: without case, quotes, Markdown or a full stop."""
+    """A class as it is compared: without case, quotes, Markdown or a full stop.
+
+    A mark that may be part of a class stays: one with no partner, as in A*, or a sign before a number, as in > 5.
+    """
     unfenced = regex_search(text.strip(), r"(?s)\A```\w*\n(.*)```\Z") or text
-    bare = re.sub(r"\A\s*(?:#+|[->])\s", "", plain_typography(unfenced))
-    return " ".join(bare.lstrip(CLASS_DRESS).rstrip(CLASS_DRESS + ".。").casefold().split())
+    bare = re.sub(r"\A\s*(?:#+\s|[->]\s+(?=[^\W\d]|[\"'`*]))", "", plain_typography(unfenced))
+    for _ in range(MAX_DEPTH):
+        bare = bare.strip().rstrip(".。 ")
+        if len(bare) < 2 or bare[0] != bare[-1] or bare[0] not in CLASS_DRESS:
+            break
+        bare = bare[1:-1]
+    return " ".join(bare.casefold().split())
 
 
 MAX_CLASS_CHARS = 200
@@ -10917,6 +10989,17 @@ ABSENT = object()
 def class_names(labels: tuple[str, ...]) -> dict[str, str]:
     """Each class as it is written, by the form in which it is compared."""
     return {class_key(label): label for label in labels}
+
+
+@lru_cache(maxsize=64)
+def distinct_classes(labels: tuple[str, ...]) -> Collection[str]:
+    """The forms in which these classes are compared. Raises Invalid if two of them could not be told apart."""
+    names = class_names(labels)
+    for label in labels:
+        twin = names[class_key(label)]
+        if twin.strip() != label.strip():
+            raise Invalid(f"{quoted(label)} and {quoted(twin)} are read as one class (rename one of them)", "labels")
+    return names
 
 
 def as_class(value: Any) -> Any:
@@ -10947,7 +11030,7 @@ class Label(Assertion):
             return
         if not isinstance(self.labels, (list, tuple)):
             raise Invalid(f"expected a list, got {quoted(self.labels)}", "labels")
-        if wanted not in class_names(tuple(as_classes(self.labels))):
+        if wanted not in distinct_classes(tuple(as_classes(self.labels))):
             raise Invalid(unknown("class", printed(self.value), list(map(printed, self.labels))), "value")
 
     @cached_property
@@ -11042,7 +11125,8 @@ class CalledTool(Assertion):
     def check_use(self, suite: SuiteSpec, variables: Json, warn: Warnings) -> None:
         """A prohibition of a misspelt tool or argument would pass for ever."""
         schemas = {tool.name: tool.input_schema or {} for tool in suite.tools}
-        if schemas and self.name not in schemas:
+        has_other_tools = any(isinstance(each, Model) and "tools" in each.params for each in suite.providers)
+        if schemas and self.name not in schemas and not has_other_tools:
             message = f'{self.type} names "{self.name}", which is not in `tools`{suggestion(self.name, schemas)}'
             if self.negated:
                 raise Invalid(f"{message}; to forbid a tool that is not offered, check `tool_calls` with `jinja`")
@@ -11478,8 +11562,11 @@ class Rubric(Graded, TextReference):
                 raise Invalid("is null, so the judge would have nothing to go by", "value")
 
     def check_use(self, suite: SuiteSpec, variables: Json, warn: Warnings) -> None:
-        if not (self.grader or suite.grader).provider:
+        judge = (self.grader or suite.grader).provider
+        if not judge:
             raise Invalid(f"{self.type} needs a judge (set grader.provider)")
+        if isinstance(judge, Model) and self.params.get("model") not in (None, judge.model):
+            raise Invalid("another `model` would be priced as the grader's (give this assertion a `grader`)", "params")
 
     def _grader(self, suite: Suite) -> GraderSpec:
         return self.grader or suite.spec.grader
@@ -12720,6 +12807,7 @@ class Conversation:
         self.metadata: Json = {}
         self.steps = 0
         self.turns_said = 0  # of the scripted ones
+        self.turn_start = (0, 0, 0)  # how many replies, tool calls and calls came before the last of those
         self.ended: str | None = None
         self.unfinished: str | None = None
         self.is_conversation = self.has_turns
@@ -12756,12 +12844,12 @@ class Conversation:
         for position, content in enumerate(self.script.turns, 1):
             if self._is_over():
                 break
-            before = (len(self.replies), len(self.tool_calls), len(self.answering_calls))
+            self.turn_start = (len(self.replies), len(self.tool_calls), len(self.answering_calls))
             self.messages.append({"role": "user", "content": content})
             self.turns_said = position
             await self._answer()
-            if len(self.replies) > before[0]:
-                self.evidence_by_turn[position] = self._evidence(*before)
+            if len(self.replies) > self.turn_start[0]:
+                self.evidence_by_turn[position] = self._evidence(*self.turn_start)
         if self.script.user:
             await self._follow_user(self.script.user)
         if not self.replies:
@@ -12989,19 +13077,25 @@ class Conversation:
         kind = self.failure.kind
         return kind == "exec_failed" or (kind.startswith("provider_") and kind != "provider_request")
 
-    def breaks_prohibition(self, checks: Sequence[Assertion]) -> bool:
-        """Whether it did what a required, negated, local check forbids, before the reply that a fallback is for."""
-        replies = list(itertools.takewhile(lambda reply: reply.empty_reason in (None, "tool_use_only"), self.replies))
+    def _evidence_before_refusal(self, turn: int | None) -> Evidence | None:
+        """What happened in one scripted turn or in all, up to a failure or to a reply that a fallback is for."""
+        if not self.replies or (turn or 0) > self.turns_said:
+            return None
+        evidence = self.evidence_by_turn.get(turn) or self._evidence(*(self.turn_start if turn else ()))
+        replies = list(itertools.takewhile(lambda each: each.empty_reason in (None, "tool_use_only"), evidence.replies))
         if not replies:
-            return False
-        output = replies[-1].output
-        whole = self._evidence()._replace(output=output, text=as_text(output), replies=replies)
+            return None
+        return evidence._replace(output=replies[-1].output, text=as_text(replies[-1].output), replies=replies)
+
+    def breaks_prohibition(self, checks: Sequence[Assertion]) -> bool:
+        """Whether it has done what a required, negated, local check forbids, which a fallback must not erase."""
         for check in checks:
-            evidence = self.evidence_by_turn.get(check.turn) if check.turn else whole
-            if evidence and check.required and check.negated and not (isinstance(check, Graded) or check.about_call):
-                with contextlib.suppress(*CANNOT_EVALUATE):
-                    if local_finding(ready_for(check, evidence), evidence).holds:
-                        return True
+            if not (check.required and check.negated) or isinstance(check, Graded) or check.about_call:
+                continue
+            evidence = self._evidence_before_refusal(check.turn)
+            with contextlib.suppress(*CANNOT_EVALUATE):
+                if evidence and local_finding(ready_for(check, evidence), evidence).holds:
+                    return True
         return False
 
     @property
@@ -13191,17 +13285,19 @@ class Evaluator:
             return None
         if earlier.cached and (self.options.no_cache or self.options.refresh):
             return None
+        if any(attempt.get("error") for attempt in earlier.fallback_attempts):  # that provider may have been mended
+            return None
         if fallback := earlier.answered_by_provider_id:
             if not self.may_fall_back or fallback not in provider.fallback:
                 return None
             provider = provider_named(self.suite, fallback)
-        elif any(attempt.get("error") for attempt in earlier.fallback_attempts):
-            return None
         then = (earlier.prompt_digest, earlier.provider_digest, earlier.assert_digest)
         now = (case.prompt_digest, self._provider_digest(provider, inputs), case.assert_digest)
         if then != now:
             return None
         renewed = ("index", "description", "tags", "vars", "expect_fail_reason", "numbered")
+        if self.options.no_raw:
+            earlier.raw = None
         return earlier.changed(resumed=True, **{name: getattr(case, name) for name in renewed})
 
     async def _answer_and_grade(self, case: Case, cell: Cell, prepared: PreparedCase) -> None:
@@ -13487,7 +13583,10 @@ class Group:
 
     def add_part(self, case: Case, results: Sequence[AssertionResult]) -> None:
         """Add a case by the assertions of one metric."""
-        self.add(case, passes(results, 0, None), case_score(results))
+        if case.unfinished:
+            self.add(case, False, 0.0)
+        else:
+            self.add(case, passes(results, 0, None), case_score(results))
         for result in results:
             if result.kind == "label":
                 self.confusion = self.confusion or Confusion()
@@ -13993,6 +14092,8 @@ class Run:
 
     def cases(self, *statuses: str) -> Iterator[CaseResult]:
         """The cases in grid order; with statuses, only those."""
+        for status in set(statuses) - STATUS_COUNTS.keys():
+            raise UsageError(unknown("status", status, STATUS_COUNTS))
         return map(CaseResult, self.records(statuses or STATUS_COUNTS))
 
     def write_document(self, write: Callable[[str], Any], lines: Iterable[bytes] | None = None) -> None:
@@ -14241,6 +14342,13 @@ def ci_provenance() -> Json | None:
     return {"provider": "unknown", "run_url": None} if os.environ.get("CI") else None
 
 
+def is_of_another_build(header: Header) -> bool:
+    """GitLab and CircleCI link to a job, and another job of the same build may have made the run."""
+    ours, theirs = ci_provenance(), header.ci
+    links = {dig(ours, "run_url"), dig(theirs, "run_url")}
+    return dig(ours, "provider") in ("github", "buildkite", "jenkins") and None not in links and len(links) == 2
+
+
 def git(repository: Path | None, *words: str) -> str:
     """What a command prints. Nothing if there is no repository, or no git."""
     if repository is None:
@@ -14332,6 +14440,7 @@ def tree_digest(suite: Suite, outputs: Collection[str]) -> str | None:
         places += [root] if any(root.is_relative_to(path) for _, path in entries) else []
     left_out = {os.path.normpath(root / name) for name in outputs}
     places = [place for place in places if left_out.isdisjoint(map(str, place.parents))]
+    places = [place for place in places if ".domarinn" not in os.path.relpath(place, root).split(os.sep)]
     try:
         files = itertools.chain.from_iterable(files_under(place, left_out) for place in places)
         states = {os.path.relpath(path, root): file_state(path) for path in itertools.islice(files, MAX_TREE_FILES)}
@@ -14563,11 +14672,11 @@ def find_baseline(reference: str, identity: SuiteIdentity, server_url: str | Non
     return found
 
 
-def refuse_unreadable_runs(since: str) -> None:
-    """Such a run may be the true baseline, and an older one could forgive what has since been mended."""
-    for folder in run_folders():
+def refuse_unreadable_runs(reference: str) -> None:
+    """Such a run may belong in a baseline from the store, and an older one could forgive what has since been mended."""
+    for folder in run_folders() if re.match("latest$|branch:", reference) else ():
         try:
-            if folder.name > since and (folder / "run.json").exists():
+            if (folder / "run.json").exists():
                 read_header(folder)
         except Invalid as invalid:
             advice = f"delete {shown_path(folder)}, or give --against the id of a run"
@@ -14586,8 +14695,8 @@ def baseline_for(identity: SuiteIdentity, options: RunOptions, branch: str | Non
     if forgives and found is not None and found.header.suite_name != identity.suite_name:
         advice = "if they are the same, give both one `suite` name"
         raise UsageError(f"the run {found.run_id} is of a suite at another path, so it forgives nothing ({advice})")
-    if forgives and found is not None and re.match("latest$|branch:", against or ""):
-        refuse_unreadable_runs(found.run_id)
+    if forgives and against and found is not None:
+        refuse_unreadable_runs(against)
     if options.gate == "significant" and found is not None and found.header.filters.failed:
         raise UsageError(f"the run {found.run_id} is of tests that had failed, so no fall can be measured from it")
     return found
@@ -14884,11 +14993,11 @@ def significance_of(base: Run, head: Run) -> Significance:
                 fall.worse += 1
             elif is_failing(earlier[0]) and not is_failing(first):
                 fall.better += 1
-        if not any(map(is_failing, samples)) or (cell.column, cell.test_id) in known_later:
+        if not any(map(is_failing, samples)) or any(fails_as_always(earlier, case) for case in samples):
             continue
-        if any(fails_as_always(earlier, case) for case in samples):
-            continue
-        if fails_every_time(samples) and (cell.column, cell.test_id) not in passed_later:
+        test = cell.column, cell.test_id
+        is_let_off = test in passed_later or (test in known_later and fails_every_time(earlier))
+        if fails_every_time(samples) and not is_let_off:
             broken.append(cell)
         else:
             unstable.append(cell)
@@ -15103,11 +15212,22 @@ def error_exit_code(classes: Iterable[str]) -> int:
     return MISTAKE if SUITE_MISTAKES.issuperset(classes) else BROKEN
 
 
+def unheard_column(header: Header) -> str | None:
+    """Why the run says nothing of one of its columns."""
+    for column in header.stats.columns:
+        if column.graded_by_primary == 0:
+            prompt = f" to the prompt {quoted(column.prompt_id)}" if column.prompt_id else ""
+            cause = "each of those cases was skipped, errored or was answered by a fallback"
+            return f"the provider {quoted(column.provider_id)} gave no graded answer of its own{prompt}: {cause}"
+    return None
+
+
 def verdict_without_grades(run: Run, rules: GateRules) -> tuple[int, str] | None:
     """The verdict if it does not turn on passes and failures: the run broke, or has nothing to say."""
     summary, header = run.header.summary, run.header
     errors, left = summary.error_counts, header.planned - summary.total
-    resume = f"{plural(left, 'case')} did not run (go on with --resume {run.run_id})"
+    undone = f"{plural(left, 'case')} did not run" if left else "the cases ran, but not all that follows them"
+    resume = f"{undone} (go on with --resume {run.run_id})"
     if header.stopped == "interrupted":
         return INTERRUPTED, f"interrupted: {resume}"
     if header.stopped == "max_cost":
@@ -15125,12 +15245,8 @@ def verdict_without_grades(run: Run, rules: GateRules) -> tuple[int, str] | None
         return MISTAKE, "every case was skipped, so the run has no opinion"
     if not summary.graded_by_primary:
         return MISTAKE, "every graded case was answered by a fallback, so the run says nothing of its providers"
-    columns = header.stats.columns
-    heard = {column.provider_id for column in columns if column.graded_by_primary != 0}
-    for column in columns:
-        if column.provider_id not in heard:
-            cause = "each of its cases was skipped, or answered by a fallback"
-            return MISTAKE, f"the provider {quoted(column.provider_id)} gave no graded answer of its own: {cause}"
+    if reason := unheard_column(header):
+        return MISTAKE, reason
     return None
 
 
@@ -15183,6 +15299,8 @@ def gate_difference(base: Run, head: Run) -> None:
         head.set_verdict(MISTAKE, f"the run {unfinished[0]} is not complete, so it cannot show that nothing regressed")
     elif not counts["graded"]:
         head.set_verdict(MISTAKE, "the runs have no graded case in common, so nothing was compared")
+    elif reason := unheard_column(head.header):
+        head.set_verdict(MISTAKE, reason)
     else:
         head.set_verdict(GREEN, "no regressions")
 
@@ -15215,12 +15333,31 @@ def earlier_run(reference: str, path: str | os.PathLike[str], flag: str) -> Run:
     return open_run(*found)
 
 
-def red_cases(selection: Selection, path: str | os.PathLike[str]) -> tuple[Selection, set[TestInColumn]]:
+def has_vars(test: Test, rendered: Json) -> bool:
+    """Whether a test would give these vars, as far as those that need no rendering show."""
+    plain_vars = {name: as_data(value) for name, value in test.vars.items() if not templates_in(value)}
+    return digest(plain_vars) == digest({name: rendered.get(name) for name in plain_vars})
+
+
+def red_cases(
+    selection: Selection, path: str | os.PathLike[str], tests: Iterable[Test]
+) -> tuple[Selection, set[TestInColumn]]:
     """For --failed: the selection with the run's own id, and the tests that were red there in each column."""
     run = earlier_run(selection.failed or "latest", path, "--failed")
     repeat = run.header.filters.repeat if selection.repeat == 1 else selection.repeat
     name = run.run_id if (runs_folder() / run.run_id).is_dir() else selection.failed
-    return selection.changed(failed=name, repeat=repeat), set(map(test_in_column, run.records(RED_STATUSES)))
+    red, numbered = set(), {}
+    for case in run.records(RED_STATUSES):
+        red.add(test_in_column(case))
+        if case.numbered and case.vars:
+            numbered[case.cell.test_id] = case.vars
+    for test in tests if numbered else ():
+        if test.id in numbered and has_vars(test, numbered[test.id]):
+            del numbered[test.id]
+    for moved in numbered:
+        advice = "give the tests ids, or run without --failed"
+        raise UsageError(f"--failed: the test {quoted(moved)} has no id, and it has moved or changed ({advice})")
+    return selection.changed(failed=name, repeat=repeat), red
 
 
 class ResumedResults:
@@ -15461,19 +15598,27 @@ PAIR_VERDICT = VerdictShape(
 )
 
 
+def shared_question(cell_inputs: CaseInputs, first: Case, second: Case) -> str:
+    """The prompt that two cases share. If it differs, the turns that they have in common, and the vars."""
+    if first.prompt is not None and first.prompt == second.prompt:
+        return prompt_text(first.prompt)
+    shared = [turn for turn in as_turns(first.prompt or {}) if turn in as_turns(second.prompt or {})]
+    parts = [prompt_text({"messages": shared})] if shared else []
+    if cell_inputs.vars or not shared:
+        parts.append(cell_inputs.vars_for_judge())
+    return "\n".join(parts)
+
+
 def pair_question(rubric: str, cell_inputs: CaseInputs, first: Case, second: Case) -> Question:
-    """The judge is shown the prompt that the two share, or else the vars."""
-    is_shared = first.prompt is not None and first.prompt == second.prompt
-    asked = prompt_text(first.prompt or {}) if is_shared else cell_inputs.vars_for_judge()
-    answers = [shown_answer(first), shown_answer(second)]
     sections = [
         f"RUBRIC\n{rubric.strip()}",
-        f"QUESTION\n{fenced(asked)}",
-        f"FIRST ANSWER\n{fenced(answers[0])}",
-        f"SECOND ANSWER\n{fenced(answers[1])}",
+        f"QUESTION\n{fenced(shared_question(cell_inputs, first, second))}",
+        f"FIRST ANSWER\n{fenced(shown_answer(first))}",
+        f"SECOND ANSWER\n{fenced(shown_answer(second))}",
     ]
-    shows_files = cell_inputs.suite.spec.grader.include_prompt and cell_inputs.prompt
-    return Question("\n\n".join(sections), files=files_in(as_turns(cell_inputs.prompt or {})) if shows_files else [])
+    sent = files_in(turn for case in (first, second) for turn in as_turns(case.prompt or {}))
+    files = {block["path"]: block for block in sent} if cell_inputs.suite.spec.grader.include_prompt else {}
+    return Question("\n\n".join(sections), files=list(files.values()))
 
 
 def finish_preference(preference: Preference) -> None:
@@ -15583,7 +15728,7 @@ class Plan:
         if wanted is not None:
             selection.picked = True
         elif selection.failed:
-            selection, wanted = red_cases(selection, path)
+            selection, wanted = red_cases(selection, path, tests)
         self.grid = Grid(self.suite, tests, selection, options.allow_empty, wanted)
         self.preflight = Preflight(self.suite, self.grid)
         self.outputs: list[str] = []
@@ -15833,6 +15978,7 @@ def shard_origin(header: Header) -> Json:
         "suite": [header.project, header.suite, header.config_digest],
         "tests, prompts or programs": header.grid_digest,
         "commit": header.commit,
+        "uncommitted edits": header.git and header.git.dirty,
         "flags": header.filters.changed(shard=header.filters.shard[1]),
     }
 
@@ -15978,6 +16124,15 @@ def only_forbids(checks: Sequence[Assertion]) -> bool:
     return forbids
 
 
+def passes_when_broken(test: Test) -> bool:
+    """Whether its budgets alone would carry it past its threshold."""
+    results = [
+        assertion_result(check, "pass", 1.0, "") if check.about_call else assertion_result(check, "fail", 0.0, "")
+        for check in test.asserts
+    ]
+    return passes(results, case_score(results), test.threshold)
+
+
 async def try_decoys(test: Test, grid: Grid, suite: Suite, caller: Caller) -> dict[str, list[list[AssertionResult]]]:
     """For each decoy, the results of each way of giving it: the echo differs from prompt to prompt."""
     provider = next(filter(test.allows, grid.providers), grid.providers[0])
@@ -16018,6 +16173,8 @@ async def audit_test(test: Test, grid: Grid, suite: Suite, caller: Caller, grade
         if isinstance(check, Graded) and not check.negated and all(results[n].status == "pass" for results in spoken)
     ]
     finding |= {"accepts": accepts, "note": "; ".join(lax) or None}
+    if only_forbids(test.asserts) and passes_when_broken(test):
+        return {**finding, "verdict": "vacuous", "note": "it reaches its threshold even if it does all that it forbids"}
     if only_forbids(test.asserts):
         return {**finding, "verdict": "weak", "note": "it only forbids things"}
     if tried.keys() - {"nothing"} <= set(accepts):
@@ -16063,7 +16220,8 @@ JUDGED_STATUSES = ("pass", "fail", "xfail", "xpass")
 
 def answer_digest(case: Case) -> str:
     """What ties a label to the answer that it was given for. The letter keeps a spreadsheet from reading a number."""
-    return "h" + sha256(shown_answer(case))[:12]
+    row = canonical_json(case.vars) if case.numbered else ""  # with no id, another row may have taken its place
+    return "h" + sha256(shown_answer(case) + row)[:12]
 
 
 def was_passed(case: Case) -> bool:
@@ -16139,7 +16297,8 @@ class LabelReader:
         if given := cells.get("answer_digest", "").strip():
             is_same = given == answer_digest(case)
         else:
-            forms = [text.split() for text in (shown_answer(case), as_text(case.output))]
+            texts = [shown_answer(case), as_text(case.output)]
+            forms = [(lead + text).split() for text in texts for lead in ("", "'")]  # our CSV may add that mark
             is_same = "output" not in cells or cells["output"].split() in forms
         if not is_same:
             advice = "label it again, or name the run that was labelled"
@@ -18169,6 +18328,7 @@ class SuiteCase:
         self.shared_run = shared_run
         self.test_in_column: TestInColumn = (*cell.names().column, cell.test.id)
         self._key = cell.names().key
+        self._environment: str | None = None  # a fingerprint of it, from when the case was first checked
         self._name = "-".join(filter(None, (cell.test.id, *cell.names().column)))
         if cell.repeat:
             self._name += f"-{cell.repeat + 1}"
@@ -18176,15 +18336,25 @@ class SuiteCase:
     def __repr__(self) -> str:
         return self._name
 
+    def _require_same_environment(self) -> None:
+        """The run is made once, so a second check could not show what another variable would change."""
+        now = exact_digest({name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")})
+        self._environment = self._environment or now
+        if now != self._environment:
+            advice = "call domarinn.run for each setting"
+            raise AssertionError(f"the case was checked before with other environment variables ({advice})")
+
     def check(self) -> CaseResult:
         """Raise AssertionError unless the case is green. The first call runs all the selected cases together."""
         __tracebackhide__ = True
+        self._require_same_environment()
         outcome = self.shared_run.outcome_for(self)
         if isinstance(outcome, Error):
             raise AssertionError(str(outcome))
         finished, offsets = outcome
         header = finished.header
-        if finished.exit_code > RED and header.complete and not header.summary.errored:  # it has no opinion
+        has_every_case = header.summary.total == header.planned
+        if finished.exit_code > RED and has_every_case and not header.summary.errored:  # no one case will say so
             raise AssertionError(finished.reason)
         if any(gate.status == "fail" for gate in header.gates):
             raise AssertionError(finished.reason)
@@ -18723,6 +18893,8 @@ def run_to_show(args: Arguments) -> Run:
     found = find_run(args.run, args.server_url)
     if options_of(args).against:
         baseline = find_baseline(args.against, found.header, args.server_url)
+        if baseline is not None and found.header.bar.gate != "all":
+            refuse_unreadable_runs(args.against)
         if found.header.complete:
             apply_gate(found, baseline)
         else:
@@ -18754,10 +18926,9 @@ def view_command(args: Arguments) -> None:
 )
 def diff_command(args: Arguments) -> int:
     outputs, head = Outputs(args, DIFF_FORMATS), find_run(args.head, args.server_url)
-    is_reference = args.base.startswith(("branch:", "server:")) or args.base == args.head == "latest"
-    base = (
-        find_baseline(args.base, head.header, args.server_url) if is_reference else find_run(args.base, args.server_url)
-    )
+    base = None if args.base.startswith(("branch:", "server:")) else find_run(args.base, args.server_url)
+    if base is None or (args.base == "latest" and base.run_id == head.run_id):
+        base = find_baseline(args.base, head.header, args.server_url)
     if base is None:
         raise UsageError(f"BASE {args.base} names no run from before HEAD")
     gate_difference(base, head)
@@ -18840,6 +19011,8 @@ def ci_summary_command(args: Arguments) -> None:
     theirs, ours = found.header.commit, git(repository_of(Path.cwd()), "rev-parse", "--verify", "HEAD").strip()
     if args.run == "latest" and theirs and ours and theirs != ours:
         found.set_verdict(MISTAKE, f"no run of this commit is stored; the latest is of the commit {theirs[:8]}")
+    elif args.run == "latest" and is_of_another_build(found.header):
+        found.set_verdict(MISTAKE, "no run of this build is stored; the latest is of an earlier one")
     Outputs(Arguments(**vars(args), format=["md"])).write(found)
     if path := os.environ.get("GITHUB_OUTPUT"):
         append_to(path, step_outputs(found))
