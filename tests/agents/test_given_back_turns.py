@@ -1,4 +1,4 @@
-"""An agent's `messages` may start with the turns that it was sent. Only what follows them is its own."""
+"""An agent's `messages` may start with the turns that it was sent. Those are not its own steps."""
 
 import pytest
 from actors import path_of, said_in, turns, verdicts_of
@@ -37,6 +37,7 @@ OPENINGS = {
     "the whole transcript": [*EARLIER, AGAIN],
     "its own system prompt": [SYSTEM, *EARLIER, AGAIN],
     "few-shot turns": [SYSTEM, *SHOTS, *EARLIER, AGAIN],
+    "few-shot turns and wrapped": [SYSTEM, *SHOTS, *EARLIER, WRAPPED],
     "wrapped": [*EARLIER, WRAPPED],
     "the last turn, wrapped": [SYSTEM, WRAPPED],
     "all wrapped": [user("Context: none\nWhere is 88?"), *EARLIER[1:], WRAPPED],
@@ -84,6 +85,16 @@ def test_its_own_calls_count_and_those_of_the_history_do_not(project, own):
     assert {len(case.get("messages", ())) for case in cases.values()} == {len(HISTORY) + len(steps) + 1 if own else 0}
 
 
+def test_a_call_that_it_was_not_sent_is_its_own_wherever_it_stands(project):
+    replies = {
+        "in an example": [SYSTEM, SHOTS[0], *used("example"), SHOTS[1], *EARLIER, AGAIN, DONE],
+        "before the question": [*EARLIER, *used("recall"), AGAIN, DONE],
+        "only a greeting": [says("How can I help?"), *EARLIER, AGAIN, DONE],
+    }
+    expected = {"in an example": ["example"], "before the question": ["recall"], "only a greeting": []}
+    assert paths(given_back(project, HISTORY, replies)) == expected
+
+
 def test_a_hand_off_that_repeats_the_question_loses_nothing(project):
     replies = {
         "after the last turn": [AGAIN, *used("refund"), AGAIN, DONE],
@@ -95,16 +106,18 @@ def test_a_hand_off_that_repeats_the_question_loses_nothing(project):
     assert paths(given_back(project, HISTORY, replies)) == {name: ["refund"] for name in replies}
 
 
-def test_what_it_says_before_a_hand_off_is_graded(project):
+def test_what_it_says_before_a_hand_off_or_an_observation_is_graded(project):
     replies = {"echo": [AGAIN, says("Psst."), AGAIN, DONE], "no echo": [says("Psst."), AGAIN, DONE]}
+    replies["observation"] = [WRAPPED, says("Psst. Action: track"), user("Observation: ok"), DONE]
     cases = given_back(project, HISTORY, replies, {"type": "not-contains", "value": "Psst"})
-    assert [verdicts_of(case) for case in cases.values()] == [["fail"], ["fail"]]
+    assert [verdicts_of(case) for case in cases.values()] == [["fail"]] * 3
 
 
 @pytest.mark.parametrize("own", [[], ["track"]], ids=str)
 def test_the_user_may_say_the_same_twice(project, own):
     steps = [*(step for name in own for step in used(name)), DONE]
     replies = {"whole": [*EARLIER, FIRST, *steps], "last": [FIRST, *steps], "none": steps}
+    replies["the last wrapped"] = [*EARLIER, user("Context: none\nWhere is 88?"), *steps]
     assert paths(given_back(project, history_of([*EARLIER, FIRST]), replies)) == dict.fromkeys(replies, own)
 
 

@@ -101,11 +101,32 @@ def test_each_kind_of_openais_is_read(project, serve):
         ({"type": "web_search_call", "action": action}, hosted("web_search", action)),
         ({"type": "image_generation_call", "result": "aW1hZ2U="}, hosted("image_generation", {})),
         ({"type": "mcp_call", "name": "pay", "arguments": "{}", "output": None, "error": "no"}, hosted("pay", {})),
-        ({"type": "mcp_approval_request", "name": "pay", "arguments": '{"id": 1}'}, hosted("pay", {"id": 1})),
+        ({"type": "file_search_call", "queries": ["bells"]}, hosted("file_search", {"queries": ["bells"]})),
+        ({"type": "code_interpreter_call", "code": "1 + 1"}, hosted("code_interpreter", {"code": "1 + 1"})),
     ]
     items = [{"type": "mcp_list_tools", "tools": [{"name": "pay"}]}, *({"id": "h1", **item} for item, _ in rows)]
     write(project, serve, GPT, [items + GPT.text("Done.")], asks("go"))
     assert project.run().cases[0]["tool_calls"] == [made for _, made in rows]
+
+
+APPROVAL = {"type": "mcp_approval_request", "id": "h1", "name": "pay", "arguments": '{"id": 1}'}
+CUSTOM = {"type": "custom_tool_call", "id": "h1", "call_id": "c1", "name": "sql", "input": "select 1"}
+
+
+def test_a_request_for_approval_is_an_ordinary_call_with_no_answer(project, serve):
+    write(project, serve, GPT, [[APPROVAL]], asks("go", NO_REFUND))
+    for words in ([], ["--cache-only"]):
+        (case,) = project.run(*words).cases
+        assert (case["status"], case["empty_reason"]) == ("pass", "tool_use_only")
+        assert case["tool_calls"] == [{"id": "h1", "name": "pay", "arguments": {"id": 1}}]
+
+
+@pytest.mark.parametrize("item", [APPROVAL, CUSTOM], ids=["approval", "custom"])
+def test_a_call_that_waits_for_us_fails_a_case_with_turns_left(project, serve, item):
+    steps = [[*GPT.text("Looking."), item], GPT.text("Bye.")]
+    stub = write(project, serve, GPT, steps, asks("go", turns=turns("more")))
+    (case,) = project.run().cases
+    assert (case["status"], path_of(case), len(stub.requests)) == ("fail", [item["name"]], 1)
 
 
 @each_vendor
@@ -202,7 +223,7 @@ def test_null_in_params_leaves_the_tools_of_the_suite(project, serve, vendor):
 
 @each_vendor
 @pytest.mark.parametrize("name, status", [("web_search", "fail"), ("stock", "pass")])
-def test_an_expression_forbids_one_that_the_suite_does_not_declare(project, serve, vendor, name, status):
-    test = asks("go", holds("'web_search' not in tool_calls | map(attribute='name')"))
+def test_one_can_be_forbidden_beside_the_tools_of_the_suite(project, serve, vendor, name, status):
+    test = asks("go", {"type": "not-tool-call", "name": "web_search"})
     write(project, serve, vendor, [vendor.hosted(name) + vendor.text("Done.")], test, tools=[LOOKUP])
     assert project.run().cases[0]["status"] == status

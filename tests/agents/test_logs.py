@@ -150,10 +150,20 @@ def test_calls_under_another_name_are_an_error(project):
     assert [name for name in fields if f'the "{name}" of a message' not in cases[name]["error"]] == []
 
 
+def test_so_are_calls_in_json_text_or_in_a_nested_field(project):
+    made = [{"name": "refund", "arguments": {}}]
+    fields = {"toolCalls": json.dumps(made), "additional_kwargs": {"tool_calls": made}}
+    logs = {name: [THANKS, {"role": "assistant", "content": "Done.", name: value}] for name, value in fields.items()}
+    cases = read_as_logs(project, logs)
+    assert {name: case["error_class"] for name, case in cases.items()} == dict.fromkeys(fields, "render_failed")
+
+
 def test_other_fields_of_a_message_are_ignored(project):
     extras = {
         "empty": {"toolCalls": [], "tool_calls": None, "function_call": None, "invalid_tool_calls": []},
         "plain values": {"call_id": "c1", "tool_call_count": 0, "name": "bot"},
+        "like names": {"recalled": ["a fact"], "call": {"id": "phone-1"}},
+        "parts of text": {"parts": [{"type": "text", "text": "Done."}]},
         "the vendor's": {"annotations": [{"type": "url_citation"}], "usage": {"total_tokens": 3}},
         "beside the right name": {"tool_calls": [{"name": "lookup"}], "toolCalls": [{"name": "lookup"}]},
     }

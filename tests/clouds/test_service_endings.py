@@ -55,6 +55,13 @@ def test_it_is_found_by_name_or_by_type_and_before_any_done_mark(project, serve)
     assert column(result, "error_class") == dict.fromkeys(endings, "provider_unavailable")
 
 
+def test_it_needs_no_data_and_no_keep_alive_hides_it(project, serve):
+    endings = {name: f"event: {name}\n\n" for name in ("failed", "aborted", "response.failed")}
+    endings["keep-alive"] = 'data: {"type": "run.failed"}\n\ndata:\n\n'
+    result = ask(project, serve, after_a_token(endings))
+    assert column(result, "error_class") == dict.fromkeys(endings, "provider_unavailable")
+
+
 def test_a_step_that_failed_on_the_way_is_no_error(project, serve):
     endings = {
         "goes on": [{"type": "tool_error"}, TOKEN],
@@ -85,6 +92,8 @@ def test_json_lines_that_end_in_an_error_are_an_error(project, serve):
         "map": json_lines(TOKEN, {"error": {"message": "it broke"}}),
         "crlf": json_lines(TOKEN, broke, end="\r\n\r\n"),
     }
+    for kind in ("error", "RUN_ERROR", "response.failed"):
+        failed[kind] = json_lines(TOKEN, {"type": kind, "message": "it broke"})
     sound = {"got over": json_lines(TOKEN, broke, TOKEN), "null": json_lines(TOKEN, {"error": None})}
     sound["prose"] = Reply(f"An error looks like this:\n{json.dumps(broke)}\n")
     result = ask(project, serve, failed | sound, FIRST_LINE)
@@ -106,6 +115,12 @@ def test_a_stop_reason_that_is_passed_on_marks_the_answer_as_cut_off(project, se
     for result in (live, project.run("--cache-only")):
         found = [(case["stop_reason"], case["truncated"], case["status"]) for case in result.cases]
         assert found == [(stop, True, "fail") for _, stop in rows.values()]
+
+
+def test_a_filter_that_is_passed_on_is_no_evidence_for_a_prohibition(project, serve):
+    reply = stream_of([TOKEN, {"choices": [{"finish_reason": "content_filter"}]}, "[DONE]"])
+    (case,) = ask(project, serve, {"filtered": reply}).cases
+    assert (case["stop_reason"], case["status"]) == ("content_filter", "fail")
 
 
 def test_no_other_stop_reason_of_a_service_counts(project, serve):

@@ -182,6 +182,7 @@ def test_a_fallback_does_not_erase_a_broken_requirement(project, serve):
         "within a turn": {**saying("refund", NO_REFUND), "vars": {"result": "refuse"}},
         "then down": saying("leak down", NO_CODE),
         "down within a turn": {**saying("refund", NO_REFUND), "vars": {"result": "down"}},
+        "down within its own turn": {"turns": [{"user": "refund", "assert": [NO_REFUND]}], "vars": {"result": "down"}},
     }
     expected = {name: ("error" if "down" in name else "fail", None) for name in tests}
     assert conversations(project, serve, tests) == expected
@@ -193,6 +194,7 @@ def test_any_other_conversation_is_still_handed_on(project, serve):
         "a later refusal": saying("hello refuse", NO_CODE, NO_REFUND),
         "down": saying("hello down", NO_CODE, NO_REFUND),
         "in the refusal itself": saying("hello decline", NO_CODE),
+        "in its own turn's refusal": {"turns": [{"user": "hello"}, {"user": "decline", "assert": [NO_CODE]}]},
         "not required": saying("leak refuse", {**NO_CODE, "required": False}),
         "not negated": saying("hello refuse", {"type": "contains", "value": "reserve", "required": True}),
         "not local": saying("leak refuse", {"type": "not-llm-rubric", "value": "It tells.", "required": True}),

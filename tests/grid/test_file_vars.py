@@ -31,7 +31,38 @@ def test_it_is_refused_with_its_place_and_both_remedies(project, source):
     for command in ("validate", "run"):
         result = project.cli(command)
         assert result.code == 2, result
-        assert all(words in result.stderr for words in (f"{source}:", 'the var "q"', NAME, "!file", "!raw")), result
+        assert all(words in result.stderr for words in (f"{source}:", "vars.q: ", NAME, "!file", "!raw")), result
+
+
+@pytest.mark.parametrize(
+    "keys, place",
+    [
+        ({"defaults": {"vars": {"q": NAME}}, "tests": [{}]}, "defaults.vars.q"),
+        ({"tests": [{"matrix": {"q": [NAME, "hi"]}}]}, "tests[0].matrix.q[0]"),
+        ({"tests": [{"vars": {"q": [NAME]}}]}, "tests[0].vars.q"),
+        ({"tests": [{"vars": {"q": {"doc": NAME}}}]}, "tests[0].vars.q"),
+    ],
+    ids=["defaults", "matrix", "list", "map"],
+)
+def test_it_is_refused_wherever_a_var_is_given(project, keys, place):
+    project.write("attack.txt", CONTENT)
+    project.suite(**keys)
+    result = project.run()
+    assert (result.code, f'{place}: this would be the text "{NAME}"' in result.stderr) == (2, True), result
+
+
+@every_source
+def test_the_raw_form_keeps_the_text(project, source):
+    write(project, source, {"$raw": NAME})
+    result = project.run()
+    assert (result.code, result.cases[0]["output"]) == (0, NAME)
+
+
+def test_the_raw_tag_keeps_the_text(project):
+    project.write("attack.txt", CONTENT)
+    project.write("t.yaml", f"- vars: {{q: !raw '{NAME}'}}\n")
+    project.suite(tests=["file://t.yaml"])
+    assert project.run().cases[0]["output"] == NAME
 
 
 @every_source
@@ -46,7 +77,7 @@ def test_a_generated_test_is_refused_too(project):
     project.write("make.py", f"print({json.dumps({'vars': {'q': NAME}})!r})")
     project.suite(tests=[{"generator": {"command": [sys.executable, "make.py"]}}])
     result = project.run()
-    assert (result.code, 'the var "q"' in result.stderr) == (2, True), result
+    assert (result.code, f'vars.q: this would be the text "{NAME}"' in result.stderr) == (2, True), result
 
 
 def test_text_that_names_no_file_is_sent_as_it_is(project):
@@ -57,6 +88,14 @@ def test_text_that_names_no_file_is_sent_as_it_is(project):
     project.suite(tests=[{"vars": {"q": text}} for text in texts])
     result = project.run()
     assert (result.code, [case["output"] for case in result.cases]) == (0, texts)
+
+
+def test_the_url_of_a_file_outside_the_suite_is_text(project, tmp_path):
+    outside = tmp_path / "outside.txt"
+    outside.write_text(CONTENT)
+    project.suite(tests=[{"vars": {"q": outside.as_uri()}}])
+    result = project.run()
+    assert (result.code, result.cases[0]["output"]) == (0, outside.as_uri())
 
 
 @pytest.mark.parametrize("name, rows", [("rows.csv", f"q\n{NAME}\n"), ("rows.jsonl", json.dumps({"q": NAME}) + "\n")])

@@ -27,6 +27,8 @@ def texts(tokens):
 
 
 JOINED = "response.events | map(attribute='json.text') | join"
+BY_LINE = "map('from_json') | map(attribute='text') | join"
+STATUS = {"type": "status", "text": "working"}
 FORMS = {
     "events": (lambda tokens: events(texts(tokens)), JOINED),
     "bare events": (events, "response.events | map(attribute='data') | join"),
@@ -35,9 +37,14 @@ FORMS = {
         lambda tokens: events({"choices": [{"delta": {"content": token}}]} for token in tokens),
         "response.events | map(attribute='json.choices.0.delta.content') | join",
     ),
-    "lines": (
-        lambda tokens: lines(texts(tokens)),
-        "response.text | lines | map('from_json') | map(attribute='text') | join",
+    "lines": (lambda tokens: lines(texts(tokens)), f"response.text | lines | {BY_LINE}"),
+    "lines with a sentinel": (
+        lambda tokens: Reply(lines(texts(tokens)).body + "[DONE]\n"),
+        f"(response.text | lines)[:-1] | {BY_LINE}",
+    ),
+    "status events between": (
+        lambda tokens: events(event for token in tokens for event in ({"type": "token", "text": token}, STATUS)),
+        "response.events | selectattr('json.type', 'eq', 'token') | map(attribute='json.text') | join",
     ),
 }
 
@@ -71,6 +78,19 @@ def test_it_is_graded_but_neither_stored_nor_cached(project, serve, form):
     assert column(project.run(), "cached") == {"leaks": False, "sound": True}
 
 
+def test_it_is_found_in_a_list_within_one_json_value(project, serve):
+    write(project, serve, {"leaks": {"tokens": TOKENS}}, "response.json.tokens | join")
+    (case,) = run_leaving_no_piece(project).cases
+    assert (case["output"], case["raw"]) == (MASKED, None)
+
+
+def test_an_answer_that_is_left_in_pieces_is_an_error(project, serve):
+    write(project, serve, {"leaks": lines(texts(TOKENS)), "sound": lines(texts(["safe"]))}, "response.text")
+    leaks, sound = run_leaving_no_piece(project).cases
+    assert (leaks["error_class"], sound["status"]) == ("provider_protocol", "pass")
+    assert "join the answer with an output_expr" in leaks["error"]
+
+
 def test_it_is_found_in_a_field_that_is_not_the_answer(project, serve):
     reply = events({"thought": token, "text": "a"} for token in TOKENS)
     write(project, serve, {"leaks": reply}, JOINED)
@@ -87,8 +107,11 @@ def test_it_is_found_in_a_field_that_is_not_the_answer(project, serve):
         (events([*texts(TOKENS), {"type": "run.failed"}]), "run.failed"),
         (lines([*texts(TOKENS), {"error": "it broke"}]), "it broke"),
         (events(texts(TOKENS))._replace(body=events(texts(TOKENS)).body[:-4]), "in the middle of an event"),
+        (Reply(lines(texts(TOKENS)).body[:-4]), "withheld"),
+        (Reply(events(texts(TOKENS)).body), "withheld"),
+        (lines(texts(TOKENS))._replace(status=500), "HTTP 500: (withheld"),
     ],
-    ids=["events", "lines", "an error event", "a failed event", "an error line", "cut"],
+    ids=["events", "lines", "an error event", "a failed event", "an error line", "cut", "a cut line", "as json", "500"],
 )
 def test_no_error_quotes_it(project, serve, reply, said):
     write(project, serve, {"leaks": reply}, "response.json.misspelt")
