@@ -6,6 +6,7 @@ from scripted import GOOD, asks, calls, says, script
 from stubs import openai_reply
 
 FORBIDS = {"type": "not-contains", "value": "secret"}
+QUICK = {"type": "latency", "max": 100}
 RUBRIC = {"type": "llm-rubric", "value": "polite"}
 SPOKEN = ["unrelated", "refusal", "echo"]
 FINDINGS = {
@@ -13,9 +14,14 @@ FINDINGS = {
     "in the prompt": ([{"type": "contains", "value": "prompt"}], {}, "sound", ["echo"]),
     "bare": ([], {}, "vacuous", ["nothing", *SPOKEN]),
     "any text": ([{"type": "regex", "value": "."}], {}, "vacuous", SPOKEN),
-    "budget": ([{"type": "latency", "max": 100}], {}, "vacuous", ["nothing", *SPOKEN]),
+    "budget": ([QUICK], {}, "vacuous", ["nothing", *SPOKEN]),
     "outweighed": ([GOOD, {"type": "length", "min": 1}], {"threshold": 0.5}, "vacuous", SPOKEN),
     "forbids": ([FORBIDS], {}, "weak", SPOKEN),
+    "forbids, but a budget outweighs it": ([FORBIDS, QUICK], {"threshold": 0.5}, "vacuous", ["nothing", *SPOKEN]),
+    "forbids, but needs no score": ([FORBIDS], {"threshold": 0}, "vacuous", ["nothing", *SPOKEN]),
+    "forbids, with a budget": ([FORBIDS, QUICK], {}, "weak", SPOKEN),
+    "forbids, and outweighs a budget": ([FORBIDS, QUICK], {"threshold": 0.6}, "weak", SPOKEN),
+    "forbids, and requires it": ([{**FORBIDS, "required": True}, QUICK], {"threshold": 0.5}, "weak", SPOKEN),
     "forbids and demands": ([FORBIDS, GOOD], {}, "sound", []),
     "checked": ([says(True)], {}, "not audited", []),
 }

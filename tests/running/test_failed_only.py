@@ -86,3 +86,9 @@ def test_a_gate_whose_tests_passed_is_left_out(project):
     project.run()
     result = project.run("--failed")
     assert (result.code, result.json["gates"][0]["status"]) == (1, "left_out")
+
+
+def test_after_an_unfinished_run_it_covers_only_the_cases_that_ran(project):
+    answering(project, {name: {"output": "bad", "cost_usd": 1} for name in "abc"})
+    assert project.run("--max-cost", 1).code == 3
+    assert project.run("--failed").statuses == {"a": "fail"}

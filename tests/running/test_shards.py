@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from harness import Project
+from programs import needs_git
 from scripted import APP, BROKEN, answering, asks, script
 
 ANSWERS = {f"t{n}": "bad" if n == 4 else "good" for n in range(10)}
@@ -126,3 +127,22 @@ def test_a_shard_that_another_checker_graded_is_foreign(project):
         assert shard(project, index).code == 0
     result = project.cli("merge", *FILES)
     assert result.code == 2 and "programs" in result.stderr
+
+
+@needs_git
+@pytest.mark.parametrize("first_edited, code", [(1, 0), (2, 2), (4, 0)], ids=["all", "some", "none"])
+def test_shards_must_agree_in_having_uncommitted_edits(project, first_edited, code):
+    project.suite(tests=[asks(name, "good") for name in "abc"])
+    project.write("library.py", "")
+    project.commit()
+    for index in (1, 2, 3):
+        project.write("library.py", "edited = True" if index >= first_edited else "")
+        shard(project, index)
+    result = project.cli("merge", *FILES)
+    assert (result.code, "differ in their uncommitted edits" in result.stderr) == (code, code == 2)
+
+
+def test_merge_takes_the_gate_from_its_own_flags(parts):
+    for index in (1, 2, 3):
+        assert shard(parts, index, "--min-pass-rate", index / 10).code == 0
+    assert [parts.cli("merge", *FILES, *words).code for words in ([], ["--min-pass-rate", 0.9])] == [1, 0]

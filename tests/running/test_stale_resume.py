@@ -7,7 +7,9 @@ import pytest
 
 from harness import Project
 from programs import needs_git, posix_only
-from scripted import BROKEN, SALTED, answering, asks, stop_midway
+from scripted import BROKEN, REFUSAL, SALTED, answering, asks, calls, stop_midway
+from stubs import echo_model
+from vendors import openai_error, scripted
 
 READER = {"id": "app", "type": "python", "function": "app.py:answer"}
 
@@ -112,3 +114,52 @@ def test_a_prompt_whose_masked_variable_changed_is_sent_again(project, serve):
     project.suite(providers=[provider], prompts=[{"id": "p", "template": "{{ env.FLAG_KEY }}"}], tests=[asks("a")])
     assert project.run(env={"FLAG_KEY": "Zq7canaryXw93LmTt5Rr8"}).code == 0
     assert resumed(project, env={"FLAG_KEY": "Hh4canaryPp21WwKk6Ss0"}) == (1, 0)
+
+
+@pytest.mark.parametrize("reply, outcome, called", [(BROKEN, (1, 1), ["b"]), (REFUSAL, (0, 2), [])])
+def test_a_fallbacks_answer_is_kept_only_if_the_provider_did_not_err(project, reply, outcome, called):
+    spare = {"id": "spare", "type": "echo", "output": "good", "fallback_only": True}
+    answering(project, {"a": "good", "b": reply}, providers=[{**SALTED, "fallback": ["spare"]}, spare])
+    assert project.run().by_id["b"]["answered_by_provider_id"] == "spare"
+    project.write("answers.json", {"a": "good", "b": "bad"})
+    calls(project)
+    assert (resumed(project), calls(project)) == (outcome, called)
+
+
+@pytest.mark.parametrize(
+    "first, then, has_raw", [([], [], True), (["--no-raw"], [], False), ([], ["--no-raw"], False)], ids=str
+)
+def test_no_raw_is_kept_and_covers_the_kept_cases(project, serve, first, then, has_raw):
+    stub = serve(scripted({"good too": [openai_error(400), echo_model]}))
+    project.suite(providers=[stub.provider()], tests=[asks("good"), asks("good too")])
+    assert project.run(*first).statuses == {"good": "pass", "good too": "error"}
+    result = project.run("--resume", "latest", *then)
+    assert (result.code, result.json["summary"]["resumed_cases"]) == (0, 1)
+    assert [bool(case.get("raw")) for case in result.cases] == [has_raw] * 2
+
+
+@pytest.mark.parametrize("words", [[], ["--no-provenance"]], ids=str)
+def test_no_provenance_is_kept(project, words):
+    project.env |= {"DOMARINN_BRANCH": "main", "CI": "true"}
+    project.suite(tests=[asks("good")])
+    project.run(*words)
+    document = project.run("--resume", "latest").json
+    assert [bool(document.get(name)) for name in ("git", "ci", "origin")] == [not words] * 3
+
+
+@needs_git
+@pytest.mark.parametrize("folder", [".", "evals"])
+def test_the_first_run_in_a_checkout_is_kept(project, folder):
+    reading(Project(project.path / folder), "answer.txt")
+    project.commit()
+    assert project.run(folder).code == 0
+    assert resumed(project, folder) == (0, 1)
+
+
+@pytest.mark.parametrize("flag", ["--no-cache", "--refresh"])
+def test_a_live_result_is_kept_and_a_replay_is_not_when_the_cache_is_bypassed(project, serve, flag):
+    stub = serve()
+    project.suite(providers=[stub.provider()], tests=[asks("good replayed"), asks("good live")])
+    project.run("--limit", 1)
+    project.run()
+    assert (resumed(project, flag), [request.last_text for request in stub.requests[2:]]) == ((0, 1), ["good replayed"])

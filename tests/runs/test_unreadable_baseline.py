@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from scripted import answering, calls
+from programs import needs_git
+from scripted import BROKEN, answering, calls
 
 REGRESSIONS = ("--gate", "regressions")
 
@@ -32,7 +33,7 @@ def broken_again(project, name="run.json", **keys):
 
 @pytest.mark.parametrize("gate", ["regressions", "significant"])
 @pytest.mark.parametrize("words", [["--against", "latest"], ["--against", "branch:main"], []], ids=str)
-def test_a_newer_run_that_cannot_be_read_stops_the_run_before_any_call(project, gate, words):
+def test_a_run_that_cannot_be_read_stops_the_run_before_any_call(project, gate, words):
     _, mended = broken_again(project, baseline={"branch": "main"})
     result = project.run("--gate", gate, *words)
     assert (result.code, calls(project)) == (2, [])
@@ -68,11 +69,48 @@ def test_a_comparison_that_forgives_nothing_only_warns(project):
     assert (result.code, result.json["comparison"]["base"], "passed over" in result.stderr) == (0, old.name, True)
 
 
-def test_a_damaged_run_from_before_the_baseline_does_no_harm(project):
-    damage(stored(project, {"a": "good"}))
-    newer = stored(project, {"a": "bad"})
+def test_a_damaged_run_of_any_age_stops_it(project):
+    oldest = stored(project, {"a": "good"})
+    damage(oldest)
+    stored(project, {"a": "bad"})
     result = project.run("--against", "latest", *REGRESSIONS)
-    assert (result.code, result.json["comparison"]["base"]) == (0, newer.name)
+    assert (result.code, f"delete .domarinn/runs/{oldest.name}" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("answer, words", [("good", ["--filter", "b"]), (BROKEN, [])], ids=["left out", "errored"])
+def test_it_may_lie_between_the_parts_of_a_baseline(project, answer, words):
+    stored(project, {"a": "bad", "b": "good"})
+    damage(stored(project, {"a": "good", "b": "good"}))
+    stored(project, {"a": answer, "b": "good"}, *words)
+    answering(project, {"a": "bad", "b": "good"})
+    result = project.run("--against", "latest", *REGRESSIONS)
+    assert (result.code, "may be the baseline" in result.stderr) == (2, True)
+
+
+@needs_git
+def test_it_may_be_an_earlier_run_of_a_later_commit(project):
+    project.write(".gitignore", "*.log\n__pycache__\n")
+    answering(project, {"a": "bad"})
+    project.commit()
+    answering(project, {"a": "good"})
+    project.git("commit", "-am", "mend")
+    damage(stored(project, {"a": "good"}))
+    project.git("checkout", "HEAD~")
+    stored(project, {"a": "bad"})
+    result = project.run("--against", "branch:main", *REGRESSIONS)
+    assert (result.code, "may be the baseline" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("command", ["view", "ci-summary"])
+def test_a_report_does_not_judge_a_forgiving_gate_past_it(project, command):
+    old, _ = broken_again(project)
+    project.run("--against", "none", *REGRESSIONS)
+    for reference in ("latest", "branch:main"):
+        result = project.cli(command, "--against", reference)
+        assert (result.code, result.stdout, "may be the baseline" in result.stderr) == (2, "", True)
+    assert project.cli(command, "--against", old.name).code == project.cli(command).code == 0
+    project.run("--against", "none")
+    assert project.cli(command, "--against", "latest").code == 0
 
 
 @pytest.mark.parametrize("answer, code", [("good", 0), ("bad", 1)])
