@@ -90,8 +90,9 @@ def test_a_cost_budget_on_a_model_with_no_rate_is_refused_before_any_call(projec
     assert "pricing" in result.stdout + result.stderr
 
 
-def test_a_budget_with_nothing_to_measure_is_an_error_unless_allowed(project, serve):
-    provider = serve(strict(lambda request: openai_reply("x", usage=None))).provider(model="gpt-4o")
+@pytest.mark.parametrize("usage", [None, (0, 0)], ids=str)
+def test_a_budget_with_nothing_to_measure_is_an_error_unless_allowed(project, serve, usage):
+    provider = serve(strict(lambda request: openai_reply("x", usage=usage))).provider(model="gpt-4o")
     tests = [asking([kind], {"type": kind, "max": 1})[0] for kind in ("cost", "tokens")]
     for runner, code, status in (({}, 2, "error"), ({"unreported_budgets": "pass"}, 0, "pass")):
         project.suite(providers=[provider], runner=runner, tests=tests)
@@ -99,3 +100,13 @@ def test_a_budget_with_nothing_to_measure_is_an_error_unless_allowed(project, se
         assert (result.code, result.statuses) == (code, {"cost": status, "tokens": status})
         for kind, case in result.by_id.items():
             assert f"{kind} not reported; budget not enforced" in case["asserts"][0]["reason"]
+
+
+@pytest.mark.parametrize("kind, reply", [("openai", openai_reply), ("anthropic", anthropic_reply)])
+@pytest.mark.parametrize("usage, code, cost", [((0, 0), 2, None), ((MILLION, 0), 0, 1), ((0, MILLION), 0, 2)], ids=str)
+def test_usage_counts_unless_it_is_all_zero(project, serve, kind, reply, usage, code, cost):
+    stub = serve(strict(lambda request: reply("x", usage=usage)))
+    provider = stub.provider(kind, pricing={"input_per_mtok": 1, "output_per_mtok": 2})
+    project.suite(providers=[provider], tests=asking(["hi"], {"type": "cost", "max": 5}))
+    result = project.run()
+    assert (result.code, costs(result)) == (code, {"model": cost})

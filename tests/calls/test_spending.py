@@ -100,8 +100,9 @@ def test_a_model_with_no_rate_is_refused_in_any_role(project, serve):
         assert (result.code, stub.requests, calls(project)) == (2, [], []) and "pricing" in result.stderr
 
 
-def test_a_model_that_reports_no_usage_cannot_spend_unseen(project, serve):
-    stub = serve(lambda request: openai_reply("good", usage=None))
+@pytest.mark.parametrize("usage", [None, (0, 0)], ids=str)
+def test_a_model_that_reports_no_usage_cannot_spend_unseen(project, serve, usage):
+    stub = serve(lambda request: openai_reply("good", usage=usage))
     project.suite(providers=[stub.provider(pricing=DOLLAR_A_CALL)], tests=TESTS)
     assert (project.run("--max-cost", 100, "-j", 1).code, len(stub.requests)) == (3, 1)
 

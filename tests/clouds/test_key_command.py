@@ -11,6 +11,7 @@ from vendors import NO_RETRIES, Crowd, asking, column, openai_error
 
 COMMAND = [sys.executable, "fetch.py"]
 SIGN_IN = {"request": None, "api_key_command": COMMAND}
+TYPED = "Zq7canaryXw93LmTt5Rr8"
 
 
 @pytest.fixture(autouse=True)
@@ -95,7 +96,7 @@ def test_a_token_that_a_model_repeats_is_masked_everywhere(project, serve):
 @pytest.mark.parametrize(
     ("code", "said"),
     [
-        ("import sys; sys.exit('please log in')", "please log in"),
+        ("import sys; sys.exit('please log in')", "api_key_command"),
         ("pass", "api_key_command"),
         (f"print('Your token is:'); print('{token(1)}')", "must print the key, and nothing else"),
         (f"import sys; print('{token(1)}'); sys.exit(1)", "api_key_command"),
@@ -109,6 +110,32 @@ def test_a_command_that_gives_no_key_runs_once_and_nothing_is_sent(project, serv
     assert (result.code, stub.requests, fetches(project)) == (3, [], ["ran"])
     assert all(case["error_class"] == "provider_auth" and said in case["error"] for case in result.cases), result
     assert token(1) not in result.stdout + result.stderr
+
+
+def everything_kept(project, result):
+    reports = [project.cli("view", "--format", form).stdout for form in ("md", "html", "junit", "csv")]
+    return "".join([result.stdout, *reports, stored_bytes(project).decode("latin-1")])
+
+
+def test_what_a_failing_command_complains_of_is_shown_once_and_never_stored(project, serve):
+    project.write("fetch.py", "import sys; sys.exit('the refresh token r7Kq2mZp has expired')")
+    project.suite(providers=[block(serve(model), "chat", id="m", **SIGN_IN)], tests=asking("abc"))
+    result = project.run()
+    assert (result.code, result.stderr.count("the refresh token r7Kq2mZp has expired")) == (3, 1)
+    assert "r7Kq2mZp" not in everything_kept(project, result)
+
+
+@pytest.mark.parametrize("words", [["--client-secret", TYPED], [f"--client-secret={TYPED}"], ["--password", TYPED]])
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_secret_among_its_arguments_reaches_it_and_is_masked(project, serve, words, status):
+    project.write("fetch.py", f"import sys; assert {TYPED!r} in sys.argv[-1]; print({token(1)!r}); sys.exit({status})")
+    command = [*COMMAND, "--tenant", "bicycle-shop-01", *words]
+    project.suite(
+        providers=[block(serve(model), "chat", id="m", request=None, api_key_command=command)], tests=asking("q")
+    )
+    result = project.run()
+    kept = everything_kept(project, result) + result.stderr
+    assert (result.code, TYPED in kept, "bicycle-shop-01" in kept) == (3 * status, False, True)
 
 
 @pytest.mark.parametrize(("auth", "header"), [({}, "authorization"), ({"auth": "api_key"}, "x-api-key")])

@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import cohen_kappa_score
 
 import domarinn
-from scripted import asks
+from scripted import GOOD, asks, says, script
 
 # The run's verdict and the label, for the first 40 of 100 tests. The run passes 30 of the other 60.
 LABELLED = [(True, True)] * 20 + [(True, False)] * 6 + [(False, True)] * 2 + [(False, False)] * 12
@@ -58,7 +58,7 @@ def test_min_kappa(project):
     assert calibrate(project, table_of([True] * 5), "--min-kappa", 0.5).code == 2  # all alike: there is no kappa
 
 
-def test_a_judge_that_passes_everything_has_a_kappa_of_0(project):
+def test_a_run_that_passes_everything_has_a_kappa_of_0(project):
     run(project, [True] * 20)
     result = calibrate(project, table_of([True] * 19 + [False]), "--json", "--min-kappa", 0.1)
     assert (result.code, result.json["agreement"], result.json["kappa"]) == (1, 0.95, 0)
@@ -102,6 +102,51 @@ def test_a_sample_is_filled_in_and_refused_once_the_answers_change(project):
     refused = calibrate(project, filled.getvalue())
     assert (refused.code, "has changed since" in refused.stderr) == (2, True)
     assert calibrate(project, filled.getvalue(), first).code == 0
+
+
+def labelled_yes(table):
+    """A table that domarinn wrote, with yes in the `pass` column of every row."""
+    rows, filled = [{**row, "pass": "yes"} for row in csv.DictReader(io.StringIO(table))], io.StringIO()
+    writer = csv.DictWriter(filled, rows[0], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return filled.getvalue()
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_a_label_does_not_pass_to_another_row_with_the_same_answer(project, has_ids):
+    def record(*questions):
+        tests = [{"vars": {"q": q}, "assert": [GOOD], **({"id": q} if has_ids else {})} for q in questions]
+        project.suite(providers=[{"id": "app", "type": "echo", "output": "good"}], tests=tests)
+        project.run()
+
+    record("ice", "fire")
+    table = labelled_yes(project.cli("calibrate", "--sample", 2).stdout)
+    record("ice", "fire", "snow")
+    assert calibrate(project, table, "--json").json["labels"] == 2
+    record("fire", "ice")
+    moved = calibrate(project, table)
+    assert (moved.code, "has changed since" in moved.stderr) == ((0, False) if has_ids else (2, True))
+
+
+def test_our_own_csv_report_can_be_labelled_though_it_marks_formulas(project):
+    answers = ["- good\n- cheap", "=good", "+good", "@good", "'good"]
+    project.suite(tests=[asks(f"t{n}", answer) for n, answer in enumerate(answers)])
+    table = labelled_yes(project.cli("run", "--format", "csv").stdout)
+    assert "'=good" in table
+    figures = calibrate(project, table, "--json").json
+    assert (figures["labels"], figures["agreement"]) == (5, 1)
+    assert calibrate(project, table.replace("'=good", "'=bad")).code == 2
+
+
+def test_plain_assertions_count_toward_the_agreement(project):
+    """The judge passes everything, so only a run without the plain check shows what it is worth."""
+    answers, kappas = ["good"] * 10 + ["bad"] * 7 + ["good but rude"] * 3, []
+    for checks in ([GOOD, says(True)], [says(True)]):
+        script(project, [asks(f"t{n}", answer, checks) for n, answer in enumerate(answers)])
+        project.run()
+        kappas.append(calibrate(project, table_of(answer == "good" for answer in answers), "--json").json["kappa"])
+    assert kappas == pytest.approx([0.7, 0])
 
 
 def coverage(truth, false_pass, false_fail, cases, labels, trials):

@@ -102,3 +102,17 @@ def test_merge_goes_by_the_samples_of_the_shards(model, project, now, words, bro
     merged = project.cli("merge", *shards, *SIGNIFICANT, "--format", "json")
     assert (merged.code, ids(merged.json["significance"]["broken"])) == (int(bool(broken)), broken)
     assert outcomes(merged).get("a") == ((2, False, True) if words else None)
+
+
+def test_a_known_failure_counts_only_against_a_baseline_that_knows_it(model, project):
+    old = model.baseline({"a": "F"}, checks=CHECKS).json["run_id"]
+    mended = model.baseline({"a": "P"}, checks=CHECKS).json["run_id"]
+    model.release({"a": "LF"}, checks=CHECKS)
+    shard = project.run("--shard", "1/1", "--against", old, "--gate", "significant").json["run_id"]
+    codes = [project.cli("merge", shard, "--against", base, "--gate", "significant").code for base in (old, mended)]
+    assert codes == [0, 1]
+
+
+def test_a_test_that_is_let_off_at_a_known_failure_is_named_as_unstable(model):
+    model.baseline({"a": "F", "b": "F"}, checks=CHECKS)
+    assert ids(model.gated({"a": "LLF", "b": "F"}, checks=CHECKS).json["significance"]["unstable"]) == ["a"]

@@ -67,6 +67,30 @@ def test_classes_that_differ_in_a_sign_stay_apart(project):
     assert list(result.statuses.values()) == ["fail"] * 6
 
 
+def test_a_mark_that_may_be_part_of_a_class_is_kept(project):
+    twins = [("A*", "A"), ("> 5 years", "5 years"), ("- 1", "1"), ("4*", "4**"), ("6'", "6"), ("_id", "id")]
+    pairs = twins + [pair[::-1] for pair in twins]
+    assert list(classify(project, pairs).statuses.values()) == ["fail"] * len(pairs)
+
+
+def test_such_a_class_is_still_found_in_markdown(project):
+    pairs = [("A*", answer) for answer in ("a*", "A*.", "**A***", '"A*"', "- A*")]
+    pairs += [("> 5 years", answer) for answer in ("> 5 Years.", "**> 5 years**", "`> 5 years`")]
+    pairs += [("fraud", answer) for answer in ("- Fraud", "> fraud", "- **Fraud**", '**"Fraud."**', "_fraud_")]
+    result = classify(project, pairs, label={"labels": ["A*", "A", "> 5 years", "5 years", "fraud"]})
+    assert list(result.statuses.values()) == ["pass"] * len(pairs)
+    hits = {"A*": {"A*": 5}, "> 5 years": {"> 5 years": 3}, "fraud": {"fraud": 5}}
+    assert {truth: row for truth, row in figures_of(result)["confusion"].items() if row} == hits
+
+
+@pytest.mark.parametrize("twin", ["Fraud", "fraud.", "*fraud*"])
+def test_two_labels_that_read_as_one_are_refused(project, twin):
+    check = {"type": "label", "value": "sales", "labels": [*CLASSES, twin]}
+    project.suite(tests=[{"vars": {"q": "sales"}, "assert": [check]}])
+    result = project.cli("validate")
+    assert (result.code, f'"fraud" and "{twin}" are read as one class' in result.stderr) == (2, True)
+
+
 def test_an_answer_that_is_no_class_is_no_hit_for_a_class_named_other(project):
     figures = figures_of(classify(project, [("other", "hmm"), ("other", "Other"), ("fraud", "hmm")]))
     assert (figures["classes"]["other"]["recall"], figures["classes"]["other"]["precision"]) == (0.5, 1)

@@ -62,3 +62,21 @@ def test_a_case_that_broke_off_scores_nothing_though_its_checks_pass(project, se
     case = result.by_id["broken"]
     assert (case["status"], case["score"], case["asserts"][0]["status"]) == ("fail", 0, "pass")
     assert outcome(result) == (code, 0.5)
+
+
+@pytest.mark.parametrize("least, code", [(0.5, 0), (0.51, 1)])
+def test_it_scores_nothing_in_a_metric_either(project, serve, least, code):
+    def respond(request):
+        question, *steps = request.json["messages"]
+        is_done = steps and question["content"] == "found"
+        return openai_reply("good") if is_done else openai_reply(None, "tool_calls", tool_calls=LOOK_UP)
+
+    check = {"type": "tool-call", "name": "look_up", "metric": "path"}
+    project.suite(
+        providers=[serve(respond).provider()],
+        tools=[{"name": "look_up", "result": "ok"}],
+        tests=[asks(name, checks=[check], max_steps=2) for name in ("found", "lost")],
+        gates=[score_gate(least, metric="path"), {"figure": "pass_rate", "min": 0}],
+    )
+    result = project.run()
+    assert (outcome(result), result.statuses) == ((code, 0.5), {"found": "pass", "lost": "fail"})

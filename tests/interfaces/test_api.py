@@ -13,7 +13,8 @@ import pytest
 
 import domarinn
 from harness import Project, clean_env
-from scripted import APP, BROKEN, REFUSAL, answering, asks, calls, run_folders, script
+from scripted import APP, BROKEN, DOLLAR_A_CALL, REFUSAL, answering, asks, calls, run_folders, script
+from vendors import judge, verdict_reply
 
 SKIPPING = {"skip_on_empty_reason": ["refusal"]}
 
@@ -184,3 +185,41 @@ def test_a_case_that_the_cap_cut_off_is_not_green(project):
     assert first.check().output == "good"
     with pytest.raises(AssertionError, match="did not run"):
         second.check()
+
+
+def test_a_status_that_does_not_exist_is_refused(project):
+    answering(project, {"a": "bad"})
+    with pytest.raises(domarinn.UsageError, match=r'unknown status "failed".*"fail"'):
+        domarinn.run().cases("error", "failed")
+
+
+@pytest.mark.parametrize("max_cost", [1, 99])
+def test_no_case_is_green_if_the_run_stopped_after_the_last_of_them(project, serve, max_cost):
+    stub = serve(lambda request: verdict_reply(request, {"reasoning": "alike", "winner": "tie"}))
+    project.suite(
+        providers=[{"id": name, "type": "echo", "output": f"good and {name}"} for name in ("old", "new")],
+        tests=[asks("a"), asks("b")],
+        grader=judge(stub, pricing=DOLLAR_A_CALL),
+        prefer={"rubric": "The shorter is better.", "over": {"provider": "old"}},
+    )
+    cases = domarinn.cases(max_cost=max_cost, concurrency=1)
+    assert len(cases) == 4
+    for case in cases:
+        if max_cost == 1:
+            with pytest.raises(AssertionError, match="the cases ran, but not all that follows them"):
+                case.check()
+        else:
+            assert case.check().status == "pass"
+
+
+def test_a_case_is_not_checked_again_under_other_variables(project, monkeypatch):
+    answering(project, {"a": "good"})
+    (case,) = domarinn.cases()
+    monkeypatch.setenv("MODE", "careful")
+    assert case.check().status == "pass"
+    monkeypatch.setenv("PYTEST_CURRENT_TEST", "another test")
+    assert case.check().status == "pass"
+    monkeypatch.setenv("MODE", "quick")
+    with pytest.raises(AssertionError, match="checked before with other environment variables"):
+        case.check()
+    assert calls(project) == ["a"]
