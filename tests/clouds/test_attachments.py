@@ -195,6 +195,17 @@ def test_a_judge_sees_the_files_only_with_include_prompt(project, serve, form, s
     assert (project.run().code, len(judge.requests)) == (0, 2 if shown else 1)
 
 
+def test_a_ready_made_rubric_sends_them_without_it(project, serve):
+    answers, judge = serve(lambda _: whole("chat", Said("Total: 40"))), serve(model)
+    project.suite(
+        providers=[block(answers, "chat", id="m")],
+        grader={"provider": block(judge, "chat")},
+        prompts=PROMPTS,
+        tests=asking(["a.png"], {"type": "relevance"}),
+    )
+    assert (project.run().code, files_of(judge.requests[0].json)) == (0, [KINDS["a.png"]])
+
+
 def test_a_program_that_judges_gets_the_path(project, serve):
     project.suite(
         providers=[block(serve(model), "chat", id="m")],
