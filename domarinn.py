@@ -5354,6 +5354,10 @@ LAST_EVENT = r"(message_|response\.)?(done|end|stop|completed?|finished)"
 FAILED_EVENT = r"(.*[\W_])?(error|failed|failure|incomplete|aborted|cancell?ed)"
 
 
+def is_end_mark(piece: Any) -> bool:
+    return dig(piece, "done") is True or re.fullmatch(LAST_EVENT, str(dig(piece, "type")).lower()) is not None
+
+
 class ServerEvent(NamedTuple):
     """One event of a stream."""
 
@@ -5377,9 +5381,7 @@ class ServerEvent(NamedTuple):
 
     @property
     def says_done(self) -> bool:
-        if self.data.strip() == "[DONE]" or dig(self.json, "done") is True:
-            return True
-        return any(re.fullmatch(LAST_EVENT, str(name).lower()) for name in (self.name, dig(self.json, "type")))
+        return self.data.strip() == "[DONE]" or is_end_mark(self.json) or is_end_mark({"type": self.name})
 
 
 def server_events(body: bytes) -> list[ServerEvent]:
@@ -5530,10 +5532,12 @@ class Connection:
             body += block
             check_reply_size(len(body), limit)
             arrivals.append((len(body), elapsed_ms(start)))
-        if not reply.is_in_step:
-            self.close()
         via = f" from {self.route.name}" if self.route.is_relayed else ""
-        return HttpResponse(reply.status, reply.headers, bytes(body), via, elapsed_ms(start), arrivals)
+        response = HttpResponse(reply.status, reply.headers, bytes(body), via, elapsed_ms(start), arrivals)
+        # llama.cpp hangs up after a stream without saying so. With no TLS, a new connection costs next to nothing.
+        if not reply.is_in_step or (response.is_stream and not self.route.secure):
+            self.close()
+        return response
 
 
 class Http:
@@ -7882,14 +7886,16 @@ def prompt_block(block: Any) -> Json:
 NAME_FOR_CALLS = r"(?i)calls|\w*(tool|function).?(call|use|invocation)s?"
 
 
-def refuse_unread_calls(fields: Json) -> None:
-    """Calls under a name such as toolCalls would be lost, and a prohibition would then pass."""
+def refuse_unread_fields(fields: Json) -> None:
+    """Calls under a name such as toolCalls would be lost, and a prohibition would then pass. So would `parts`."""
     for name, value in fields.items():
-        holds_calls = re.fullmatch(NAME_FOR_CALLS, name) and value and value != "[]"
-        if holds_calls or (name == "parts" and any(dig(part, "text") is None for part in as_list(value))):
+        is_lost = re.fullmatch(NAME_FOR_CALLS, name) and isinstance(value, (list, dict, str)) and value != "[]"
+        if name == "parts":
+            is_lost = not fields.get("content") or any(dig(part, "text") is None for part in as_list(value))
+        if value and is_lost:
             raise ValueError(f'the {quoted(name)} of a message would be ignored (give it "tool_calls" and "content")')
         if isinstance(value, dict):
-            refuse_unread_calls(value)
+            refuse_unread_fields(value)
 
 
 def logged_turns(message: Any, *, has_files: bool) -> Iterator[Json]:
@@ -7928,7 +7934,7 @@ def logged_turns(message: Any, *, has_files: bool) -> Iterator[Json]:
     if calls:
         turn["tool_calls"] = [logged_call(call) for call in calls]
     elif role == "assistant":
-        refuse_unread_calls(message)
+        refuse_unread_fields(message)
     if role == "assistant":
         yield from (turn, *results)
     else:
@@ -8569,6 +8575,7 @@ AWS_SERVICES = {
     "sagemaker": "sagemaker",
 }
 MAX_KEY_RENEWALS = 5  # for one call
+NAMED_ARGUMENT = r"(?<!\S)(-[\w-]+|\w+(?==))[ =]([^\s-]\S*)"  # --name value, --name=value or name=value
 
 
 def broken_stream(name: str, cause: object) -> Failure:
@@ -8586,9 +8593,9 @@ class WebProvider(Provider):
 
     def check(self, source: Source) -> None:
         vars(self)["folder"] = source.folder
-        for name, value in re.findall(r"(?<!\S)-*([\w-]+)[ =](?=(\S+))", " ".join(as_data(self.api_key_command or ()))):
-            if is_authenticating(name) and not value.startswith("-"):
-                CREDENTIALS.add(value, name)
+        for name, value in re.findall(NAMED_ARGUMENT, " ".join(as_data(self.api_key_command or ()))):
+            if is_authenticating(name):
+                CREDENTIALS.add(value, name.lstrip("-"))
         if self.api_key_command and self.request.auth in ("aws", "none"):
             raise Invalid(f"api_key_command does not go with `auth: {self.request.auth}`")
         if self.request.auth != "aws" and (self.request.region or self.request.service):
@@ -8655,7 +8662,7 @@ def reply_pieces(response: Json) -> list[Any]:
         ]
     if response["json"] is not None:
         return [response["json"]]
-    lines = [line for line in response["text"].split("\n") if line.strip()]
+    lines = [line for line in response["text"].split("\n") if line.strip() not in ("", "[DONE]")]
     objects = list(itertools.takewhile(lambda piece: isinstance(piece, dict), map(json_or_none, lines)))
     return objects if len(objects) == len(lines) else []
 
@@ -8839,7 +8846,7 @@ class Service(WebProvider):
 
     def _refuse_error(self, response: Json, pieces: list[Any]) -> None:
         """An error inside a 200 is no answer, unless output_expr grades errors on purpose."""
-        last_piece = pieces[-1] if pieces else None
+        last_piece = next((piece for piece in reversed(pieces) if dig(piece, "error") or not is_end_mark(piece)), None)
         error = dig(last_piece, "error")
         if len(pieces) > 1 and re.fullmatch(FAILED_EVENT, str(dig(last_piece, "type")).lower()):
             error = last_piece
@@ -9656,7 +9663,7 @@ class Responses(OpenAI):
             if item.get("type") == "function_call":
                 calls.append(tool_call(item.get("call_id"), item.get("name"), item.get("arguments")))
             elif self._waits_for_us(item, items):
-                calls.append(vendors_call(item))
+                calls.append({**vendors_call(item), "vendor_type": item["type"]})
             elif str(item.get("type")).endswith("_call"):
                 hosted.append(hosted_call(item))
             elif item.get("type") == "reasoning":
@@ -11126,9 +11133,9 @@ class CalledTool(Assertion):
         """A prohibition of a misspelt tool or argument would pass for ever."""
         schemas = {tool.name: tool.input_schema or {} for tool in suite.tools}
         has_other_tools = any(isinstance(each, Model) and "tools" in each.params for each in suite.providers)
-        if schemas and self.name not in schemas and not has_other_tools:
+        if schemas and self.name not in schemas:
             message = f'{self.type} names "{self.name}", which is not in `tools`{suggestion(self.name, schemas)}'
-            if self.negated:
+            if self.negated and not has_other_tools:
                 raise Invalid(f"{message}; to forbid a tool that is not offered, check `tool_calls` with `jinja`")
             warn(message)
         schema = schemas.get(self.name, {})
@@ -13025,8 +13032,9 @@ class Conversation:
 
     async def _run_tool(self, call: Json) -> None:
         """Answer one call. The model's own mistakes go back to it, and a tool with no answer ends the case."""
-        tool = self.suite.tools.get(call["name"])
-        if not self.suite.runs_tools or (tool and not tool.answers):
+        is_function = "vendor_type" not in call  # only those can be answered
+        tool = self.suite.tools.get(call["name"]) if is_function else None
+        if not self.suite.runs_tools or not is_function or (tool and not tool.answers):
             self.ended = "tool"
             user_has_more = self.script.user or self.turns_said < len(self.script.turns)
             if user_has_more and not (tool and tool.ends):

@@ -227,3 +227,16 @@ def test_one_can_be_forbidden_beside_the_tools_of_the_suite(project, serve, vend
     test = asks("go", {"type": "not-tool-call", "name": "web_search"})
     write(project, serve, vendor, [vendor.hosted(name) + vendor.text("Done.")], test, tools=[LOOKUP])
     assert project.run().cases[0]["status"] == status
+
+
+@pytest.mark.parametrize("item", [APPROVAL, CUSTOM, {**APPROVAL, "name": "lookup"}])
+def test_a_call_that_waits_for_us_gets_no_functions_result(project, serve, item):
+    steps = [[item], GPT.text("Bye.")]
+    stub = write(project, serve, GPT, steps, asks("go"), tools=[PARCEL])
+    assert (project.run().cases[0]["tool_calls"][0].get("result"), len(stub.requests)) == (None, 1)
+
+
+def test_a_misspelt_prohibition_is_named_beside_a_vendors_tools(project, serve):
+    test = asks("go", {"type": "not-tool-call", "name": "lokup"})
+    write(project, serve, GPT, [GPT.text("Hi.")], test, tools=[PARCEL])
+    assert "lokup" in project.cli("validate").stderr

@@ -170,3 +170,14 @@ def test_other_fields_of_a_message_are_ignored(project):
     logs = {name: [THANKS, {"role": "assistant", "content": "Done.", **fields}] for name, fields in extras.items()}
     logs["the user's"] = [{**THANKS, "parts": [{"text": "thanks"}]}, {"role": "assistant", "content": "Done."}]
     assert {name: case["output"] for name, case in read_as_logs(project, logs).items()} == dict.fromkeys(logs, "Done.")
+
+
+def test_text_that_is_only_in_parts_is_not_lost(project):
+    chat = [THANKS, {"role": "assistant", "parts": [{"type": "text", "text": "Psst."}]}]
+    case = read_as_logs(project, {"a": chat})["a"]
+    assert case["error_class"] == "render_failed"
+
+
+def test_a_flag_named_like_calls_is_no_error(project):
+    chat = [THANKS, {"role": "assistant", "content": "Done.", "metadata": {"parallel_tool_calls": True}}]
+    assert read_as_logs(project, {"a": chat})["a"]["output"] == "Done."

@@ -155,3 +155,12 @@ def test_a_block_that_makes_no_sense_is_refused(project, serve, keys):
     project.suite(providers=[block(serve(model), "chat", id="m", **{**SIGN_IN, **keys})], tests=asking("q"))
     result = project.cli("validate")
     assert result.code == 2 and "api_key_command" in result.stderr, result
+
+
+@pytest.mark.parametrize("word", ["print-access-token", "application-default"])
+def test_a_subcommand_is_no_secret(project, serve, word):
+    stub = serve(lambda request: openai_reply(request.last_text))
+    provider = block(stub, "chat", id="m", request=None, api_key_command=[*COMMAND, "auth", word])
+    project.suite(providers=[provider], tests=asking([f"gcloud auth {word}"]))
+    assert project.run().cases[0]["output"] == f"gcloud auth {word}"
+    assert project.run("--cache-only").code == 0

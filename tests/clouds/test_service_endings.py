@@ -134,3 +134,8 @@ def test_no_other_stop_reason_of_a_service_counts(project, serve):
     }
     result = ask(project, serve, replies, FIRST_LINE)
     assert (result.code, column(result, "truncated")) == (0, dict.fromkeys(replies, False))
+
+
+def test_a_done_line_does_not_hide_an_error_line(project, serve):
+    reply = json_lines(TOKEN, {"type": "error", "message": "it broke"}, {"type": "done"})
+    assert ask(project, serve, {"a": reply}, FIRST_LINE).cases[0]["status"] == "error"

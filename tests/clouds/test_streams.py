@@ -325,3 +325,16 @@ def test_a_stream_with_a_length_or_chunks_needs_no_last_event(project, serve):
 
     project.suite(providers=[service(serve(respond), output_expr=JOINED)], tests=asking(["length", "chunks"]))
     assert column(project.run(), "output") == {"length": "hello", "chunks": "hello"}
+
+
+def test_a_server_that_hangs_up_after_each_stream_costs_no_attempt(project, serve):
+    """llama.cpp's close can arrive after the next request has left. Here it always does."""
+
+    def respond(request):
+        if getattr(request.handler, "has_streamed", False):
+            return None
+        request.handler.has_streamed = True
+        return stream_of([{"choices": [{"index": 0, "delta": {"content": "Hi."}, "finish_reason": "stop"}]}, "[DONE]"])
+
+    project.suite(providers=[serve(respond).provider(stream=True)], tests=asking("abcd"), runner=NO_RETRIES)
+    assert project.run("-j", 1).statuses == dict.fromkeys("abcd", "pass")
