@@ -118,7 +118,9 @@ def test_a_request_for_approval_is_an_ordinary_call_with_no_answer(project, serv
     for words in ([], ["--cache-only"]):
         (case,) = project.run(*words).cases
         assert (case["status"], case["empty_reason"]) == ("pass", "tool_use_only")
-        assert case["tool_calls"] == [{"id": "h1", "name": "pay", "arguments": {"id": 1}}]
+        assert case["tool_calls"] == [
+            {"id": "h1", "name": "pay", "arguments": {"id": 1}, "vendor_type": APPROVAL["type"]}
+        ]
 
 
 @pytest.mark.parametrize("item", [APPROVAL, CUSTOM], ids=["approval", "custom"])

@@ -210,7 +210,8 @@ def test_an_empty_page_names_the_folder_that_it_reads(open_page, tmp_path):
 NOTE_EACH_READ = """
 import sys
 def note(event, arguments):
-    if event == "open" and str(arguments[0]).endswith(("run.json", "cases.jsonl")):
+    # Python 3.9 tells of one opening twice, the second time with no mode.
+    if event == "open" and arguments[1] and str(arguments[0]).endswith(("run.json", "cases.jsonl")):
         print("read", arguments[0], file=sys.stderr, flush=True)
 sys.addaudithook(note)
 """
