@@ -8452,7 +8452,7 @@ def spells_out_credential(body: str) -> bool:
     pieces = [json_or_none(masked)]
     if pieces == [None]:
         lines = re.findall(r"(?m)^(?!event:|id:)(?:data: ?)?([^\r\n]+)", masked)
-        pieces = [(json_or_none(line) if line[0] in '{"' else None) or line for line in lines]
+        pieces = [json_or_none(line) if line.startswith(("{", '"')) else line for line in lines]
     fields: dict[str, list[str]] = {}
     for name, text in named_texts(pieces):
         fields.setdefault(name, []).append(text)
@@ -14969,7 +14969,9 @@ def fails_every_time(samples: Sequence[Case]) -> bool:
 
 def fails_as_always(earlier: Sequence[Case], case: Case) -> bool:
     """Whether the baseline shows that this very test never passed, and that it failed in this way."""
-    own = [other for other in earlier if is_own_result(other) and (other.vars == case.vars or not case.numbered)]
+    own = list(filter(is_own_result, earlier))
+    if case.numbered:
+        own = [other for other in own if other.vars == case.vars]
     return fails_every_time(own) and is_known_failure(own, case)
 
 
@@ -15610,7 +15612,8 @@ def shared_question(cell_inputs: CaseInputs, first: Case, second: Case) -> str:
     """The prompt that two cases share. If it differs, the turns that they have in common, and the vars."""
     if first.prompt is not None and first.prompt == second.prompt:
         return prompt_text(first.prompt)
-    shared = [turn for turn in as_turns(first.prompt or {}) if turn in as_turns(second.prompt or {})]
+    first_turns, second_turns = (as_turns(case.prompt or {}) for case in (first, second))
+    shared = [turn for turn in first_turns if turn in second_turns]
     parts = [prompt_text({"messages": shared})] if shared else []
     if cell_inputs.vars or not shared:
         parts.append(cell_inputs.vars_for_judge())
