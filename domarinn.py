@@ -5358,6 +5358,10 @@ def is_end_mark(piece: Any) -> bool:
     return dig(piece, "done") is True or re.fullmatch(LAST_EVENT, str(dig(piece, "type")).lower()) is not None
 
 
+def is_failure_mark(piece: Any) -> bool:
+    return re.fullmatch(FAILED_EVENT, str(dig(piece, "type")).lower()) is not None
+
+
 class ServerEvent(NamedTuple):
     """One event of a stream."""
 
@@ -5377,7 +5381,7 @@ class ServerEvent(NamedTuple):
     @property
     def says_failed(self) -> bool:
         """Such an event may also tell of a step that the service gets over, so only the last one counts."""
-        return any(re.fullmatch(FAILED_EVENT, str(name).lower()) for name in (self.name, dig(self.json, "type")))
+        return is_failure_mark(self.json) or is_failure_mark({"type": self.name})
 
     @property
     def says_done(self) -> bool:
@@ -8848,7 +8852,7 @@ class Service(WebProvider):
         """An error inside a 200 is no answer, unless output_expr grades errors on purpose."""
         last_piece = next((piece for piece in reversed(pieces) if dig(piece, "error") or not is_end_mark(piece)), None)
         error = dig(last_piece, "error")
-        if len(pieces) > 1 and re.fullmatch(FAILED_EVENT, str(dig(last_piece, "type")).lower()):
+        if len(pieces) > 1 and is_failure_mark(last_piece):
             error = last_piece
         if not error:
             return
